@@ -1,0 +1,49 @@
+"""Whatever yields observations. The names here are those of `mlagents_envs`, in one place."""
+
+from jaxagents.env.base_env import (
+    AgentId,
+    BaseEnv,
+    BehaviorMapping,
+    BehaviorName,
+    DecisionStep,
+    DecisionSteps,
+    GroupId,
+    TerminalStep,
+    TerminalSteps,
+)
+from jaxagents.env.builtin.environment import BuiltinEnvironment
+from jaxagents.env.unity.channels import (
+    EngineConfig,
+    EngineConfigurationChannel,
+    EnvironmentParametersChannel,
+    FloatPropertiesChannel,
+    RawBytesChannel,
+    StatsAggregationMethod,
+    StatsSideChannel,
+)
+from jaxagents.env.unity.environment import UnityEnvironment
+from jaxagents.env.unity.side_channel import IncomingMessage, OutgoingMessage, SideChannel
+from jaxagents.errors import (
+    UnityActionException,
+    UnityCommunicationException,
+    UnityCommunicatorStoppedException,
+    UnityEnvironmentException,
+    UnityException,
+    UnityObservationException,
+    UnityPolicyException,
+    UnitySideChannelException,
+    UnityTimeOutException,
+    UnityWorkerInUseException,
+)
+from jaxagents.specs import ActionSpec, ActionTuple, BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
+
+__all__ = [
+    "ActionSpec", "ActionTuple", "AgentId", "BaseEnv", "BehaviorMapping", "BehaviorName", "BehaviorSpec",
+    "BuiltinEnvironment", "DecisionStep", "DecisionSteps", "DimensionProperty", "EngineConfig",
+    "EngineConfigurationChannel", "EnvironmentParametersChannel", "FloatPropertiesChannel", "GroupId",
+    "IncomingMessage", "ObservationSpec", "ObservationType", "OutgoingMessage", "RawBytesChannel", "SideChannel",
+    "StatsAggregationMethod", "StatsSideChannel", "TerminalStep", "TerminalSteps", "UnityActionException",
+    "UnityCommunicationException", "UnityCommunicatorStoppedException", "UnityEnvironment",
+    "UnityEnvironmentException", "UnityException", "UnityObservationException", "UnityPolicyException",
+    "UnitySideChannelException", "UnityTimeOutException", "UnityWorkerInUseException",
+]  # fmt: skip

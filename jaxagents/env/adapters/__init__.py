@@ -1,0 +1,1 @@
+"""Bridges between jaxagents and other environment interfaces."""

@@ -1,0 +1,44 @@
+"""Any `BaseEnv` as a source of one player."""
+
+from collections.abc import Mapping
+
+from jaxagents.env.base_env import BaseEnv, BehaviorName
+from jaxagents.env.source import Lost, Reply, Report, require_finite
+from jaxagents.errors import UnityCommunicatorStoppedException
+from jaxagents.specs import BehaviorSpec
+
+
+class BaseEnvSource:
+    """Steps the environment inside `poll`. The environment's side channels, and closing it, stay with its owner."""
+
+    def __init__(self, env: BaseEnv) -> None:
+        self._env = env
+        self._reply: Reply | None = None
+
+    @property
+    def behavior_specs(self) -> Mapping[BehaviorName, BehaviorSpec]:
+        return self._env.behavior_specs
+
+    def poll(self, timeout: float) -> list[Report | Lost]:
+        if self._reply is None:
+            return [Report(0, {}, fresh=True)]
+        for name, action in self._reply.actions.items():
+            self._env.set_actions(name, action)
+        try:
+            self._env.reset() if self._reply.reset else self._env.step()
+        except UnityCommunicatorStoppedException as error:
+            return [Lost(0, error)]
+        steps = {name: self._env.get_steps(name) for name in self.behavior_specs}
+        for name, batches in steps.items():
+            for agents in batches:
+                require_finite(name, self.behavior_specs[name], agents)
+        return [Report(0, {name: batches for name, batches in steps.items() if any(batches)})]
+
+    def send(self, player: int, reply: Reply) -> None:
+        self._reply = reply
+
+    def replace(self, player: int) -> bool:
+        return False
+
+    def close(self) -> None:
+        pass

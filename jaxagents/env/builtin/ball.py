@@ -1,0 +1,81 @@
+"""Balancing a ball on a plate, after Unity's 3DBall scene. The y axis points up."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxagents.env.builtin.task import Outcome, View
+from jaxagents.specs import ActionSpec, ActionTuple, BehaviorSpec, DimensionProperty, ObservationSpec
+
+NAME = "3DBall?team=0"
+X, Y, Z, W = range(4)
+TICK_SECONDS, TICKS_PER_DECISION, MAX_DECISIONS = 0.02, 5, 1000
+GRAVITY, REST_HEIGHT = 9.81, 3.0
+ROLLING = 5 / 7  # A solid sphere's share of the acceleration with which it would slide.
+
+
+class BallState(NamedTuple):
+    rotation: jax.Array  # The plate's quaternion: x, y, z, w.
+    position: jax.Array  # The ball's, relative to the plate's centre.
+    velocity: jax.Array
+    decisions: jax.Array
+
+
+@dataclass(frozen=True)
+class Ball:
+    """Tilt the plate about z and x. Each decision pays 0.1 and dropping the ball costs 1, so the best is 100."""
+
+    arenas: ClassVar = 12
+    behaviors: ClassVar = {
+        NAME: BehaviorSpec(
+            [ObservationSpec((8,), (DimensionProperty.NONE,), name="VectorSensor_size8")],
+            ActionSpec.create_continuous(2),
+        )
+    }
+
+    def reset(self, key: jax.Array) -> BallState:
+        tilt_x, tilt_z, x, z = jax.random.uniform(key, (4,), minval=-1, maxval=1)
+        rotation = _turn(_turn(jnp.array([0.0, 0.0, 0.0, 1.0]), X, 10 * tilt_x), Z, 10 * tilt_z)
+        return BallState(rotation, jnp.array([1.5 * x, 4.0, 1.5 * z]), jnp.zeros(3), jnp.int32(0))
+
+    def observe(self, state: BallState) -> dict[str, View]:
+        obs = jnp.hstack([state.rotation[Z], state.rotation[X], state.position, state.velocity])
+        return {NAME: View((obs[None],))}
+
+    def step(self, state: BallState, actions: Mapping[str, ActionTuple]) -> tuple[BallState, dict[str, Outcome]]:
+        action = jnp.clip(actions[NAME].continuous[0], -1, 1)
+        state = jax.lax.fori_loop(0, TICKS_PER_DECISION, lambda _, state: _tick(state, action), state)
+        state = state._replace(decisions=state.decisions + 1)
+        x, height, z = state.position
+        dropped = (jnp.abs(x) > 3) | (jnp.abs(z) > 3) | (height < -2)
+        out_of_time = ~dropped & (state.decisions >= MAX_DECISIONS)
+        return state, {NAME: Outcome(jnp.where(dropped, -1.0, 0.1)[None], dropped[None], out_of_time[None])}
+
+
+def _turn(rotation: jax.Array, axis: int, degrees: jax.Array) -> jax.Array:
+    """`rotation`, turned about one of its own axes: the quaternion product with that turn."""
+    x, y, z, w = rotation
+    times_axis = jnp.array([w, z, -y, -x] if axis == X else [y, -x, w, -z])
+    half = jnp.deg2rad(degrees) / 2
+    return jnp.cos(half) * rotation + jnp.sin(half) * times_axis
+
+
+def _tick(state: BallState, action: jax.Array) -> BallState:
+    rotation = state.rotation
+    for axis, push in ((Z, action[0]), (X, action[1])):
+        rotation = _turn(rotation, axis, jnp.where(rotation[axis] * jnp.sign(push) < 0.25, 2 * push, 0))
+    x, y, z, w = rotation = rotation / jnp.linalg.norm(rotation)
+    up = jnp.array([2 * (x * y - z * w), 1 - 2 * (x * x + z * z), 2 * (y * z + x * w)])
+
+    fall = jnp.array([0, -GRAVITY * TICK_SECONDS, 0])
+    flying = state.velocity + fall
+    rolling = state.velocity + ROLLING * fall
+    rolling -= jnp.sum(rolling * up) * up
+    touching = jnp.sum((state.position + TICK_SECONDS * flying) * up) <= REST_HEIGHT
+    velocity = jnp.where(touching, rolling, flying)
+    position = state.position + TICK_SECONDS * velocity
+    position = position.at[Y].add(touching * (REST_HEIGHT - jnp.sum(position * up)) / up[Y])
+    return state._replace(rotation=rotation, position=position, velocity=velocity)

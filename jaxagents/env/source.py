@@ -1,0 +1,76 @@
+"""The non-blocking interface that the trainer collects from: players report, and each report gets one reply."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from jaxagents.env.base_env import BehaviorName, DecisionSteps, Steps, TerminalSteps
+from jaxagents.errors import UnityException, UnityObservationException
+from jaxagents.specs import ActionTuple, BehaviorSpec
+
+
+class Report(NamedTuple):
+    """What one player has to say. It stands still until it gets a `Reply`.
+
+    A player's first report is `fresh`: it holds no agents, and its reply starts the scene.
+    """
+
+    player: int
+    steps: Mapping[BehaviorName, Steps]
+    side_channel: bytes = b""
+    fresh: bool = False
+
+
+class Lost(NamedTuple):
+    """A player that will report no more, and why."""
+
+    player: int
+    error: UnityException
+
+
+class Reply(NamedTuple):
+    """Actions for the deciding agents of a report, or the order to reset."""
+
+    actions: Mapping[BehaviorName, ActionTuple]
+    side_channel: bytes = b""
+    reset: bool = False
+
+
+class Source(Protocol):
+    """Any number of players, none of which waits for another."""
+
+    @property
+    def behavior_specs(self) -> Mapping[BehaviorName, BehaviorSpec]:
+        """The behaviors that any player has reported so far."""
+
+    def poll(self, timeout: float) -> list[Report | Lost]:
+        """Everything that is waiting, after at most `timeout` seconds."""
+
+    def send(self, player: int, reply: Reply) -> None:
+        """Answers a player's report and returns at once."""
+
+    def replace(self, player: int) -> bool:
+        """Starts a lost player anew, if that can be done and could help."""
+
+    def close(self) -> None:
+        """Ends every player that this source started."""
+
+
+def split_team(name: BehaviorName) -> tuple[str, int]:
+    """`Striker?team=1` as `("Striker", 1)`. Without the suffix, the team is 0."""
+    behavior, suffix, team = name.rpartition("?team=")
+    return (behavior, int(team)) if suffix and team.removeprefix("-").isdecimal() else (name, 0)
+
+
+def require_finite(name: BehaviorName, spec: BehaviorSpec, agents: DecisionSteps | TerminalSteps) -> None:
+    """Raises if an observation or reward is NaN or infinite."""
+    for index, values in enumerate((*agents.obs, agents.reward, agents.group_reward)):
+        finite = np.isfinite(values)
+        if not finite.all():
+            sensors = [f"sensor {i} ({sensor.name or 'unnamed'})" for i, sensor in enumerate(spec.observation_specs)]
+            agent = agents.agent_id[np.argwhere(~finite)[0, 0]]
+            raise UnityObservationException(
+                f"Behavior {name!r}, agent {agent}: {[*sensors, 'the reward', 'the group reward'][index]} holds NaN "
+                "or infinity. Look for a division by zero, or for physics that has blown up."
+            )

@@ -1,0 +1,127 @@
+"""Protocol messages to specs and arrays, and replies to bytes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxagents.env.base_env import DecisionSteps, Steps, TerminalSteps
+from jaxagents.env.source import Reply, require_finite
+from jaxagents.env.unity import protocol
+from jaxagents.errors import UnityCommunicationException, UnityObservationException
+from jaxagents.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from jaxagents.version import __version__
+
+
+def decode_spec(behavior: Any, agent: Any) -> BehaviorSpec:
+    """The spec of a `Behavior` message. That names no sensors, so one of its `Agent` entries supplies them."""
+    try:
+        sensors = [
+            ObservationSpec(tuple(obs.shape), tuple(obs.dimension_properties), obs.observation_type, obs.name)
+            for obs in agent.observations
+        ]
+        return BehaviorSpec(sensors, _decode_action_spec(behavior))
+    except ValueError as error:
+        raise UnityCommunicationException(
+            f"Behavior {behavior.name!r} has a spec that cannot be used. {error} Check its Behavior Parameters."
+        ) from None
+
+
+def _decode_action_spec(behavior: Any) -> ActionSpec:
+    spec = behavior.action_spec
+    if spec.continuous_size or spec.discrete_size:
+        return ActionSpec(spec.continuous_size, tuple(spec.discrete_branches))
+    if behavior.deprecated_is_continuous:
+        return ActionSpec.create_continuous(sum(behavior.deprecated_sizes[:1]))
+    return ActionSpec.create_discrete(behavior.deprecated_sizes)
+
+
+def decode_steps(name: str, spec: BehaviorSpec, agents: Sequence[Any]) -> Steps:
+    """The `Agent` entries of one behavior as batches. Deciding agents keep their order, which actions must follow."""
+    deciding: list[Any] = []
+    ended: list[Any] = []
+    for agent in agents:
+        (ended if agent.done else deciding).append(agent)
+    decisions, terminals = DecisionSteps.empty(spec), TerminalSteps.empty(spec)
+    if deciding:
+        action_mask = _decode_action_mask(spec.action_spec, deciding)
+        decisions = DecisionSteps(action_mask=action_mask, **_decode_columns(name, spec, deciding))
+        require_finite(name, spec, decisions)
+    if ended:
+        interrupted = np.array([agent.interrupted for agent in ended], bool)
+        terminals = TerminalSteps(interrupted=interrupted, **_decode_columns(name, spec, ended))
+        require_finite(name, spec, terminals)
+    return decisions, terminals
+
+
+def _decode_columns(name: str, spec: BehaviorSpec, agents: list[Any]) -> dict[str, Any]:
+    sensed = [agent.observations for agent in agents]
+    if (counts := set(map(len, sensed))) != {len(spec.observation_specs)}:
+        raise UnityObservationException(
+            f"Behavior {name!r} began with {len(spec.observation_specs)} sensors, but its agents now have "
+            f"{sorted(counts)}. All agents of a behavior need the same sensors."
+        )
+    return {
+        "obs": [
+            _decode_sensor(name, sensor, [observations[index] for observations in sensed])
+            for index, sensor in enumerate(spec.observation_specs)
+        ],
+        "reward": np.array([agent.reward for agent in agents], np.float32),
+        "agent_id": np.array([agent.id for agent in agents], np.int32),
+        "group_id": np.array([agent.group_id for agent in agents], np.int32),
+        "group_reward": np.array([agent.group_reward for agent in agents], np.float32),
+    }
+
+
+def _decode_sensor(name: str, sensor: ObservationSpec, observations: list[Any]) -> np.ndarray:
+    if len(sensor.shape) > 2:
+        raise UnityObservationException(
+            f"Behavior {name!r}: sensor {sensor.name!r} is a camera or grid {sensor.shape}, "
+            "which this version of jaxagents cannot read yet."
+        )
+    chunks, size = [observation.floats.data for observation in observations], math.prod(sensor.shape)
+    if wrong := set(map(len, chunks)) - {4 * size}:
+        raise UnityObservationException(
+            f"Behavior {name!r}: sensor {sensor.name!r} has shape {sensor.shape}, but an agent sent "
+            f"{min(wrong) // 4} values. All agents of a behavior need the same sensors."
+        )
+    return np.frombuffer(bytearray().join(chunks), "<f4").reshape(len(chunks), *sensor.shape)
+
+
+def _decode_action_mask(spec: ActionSpec, agents: list[Any]) -> list[np.ndarray] | None:
+    if not spec.discrete_branches:
+        return None
+    allow_all = bytes(sum(spec.discrete_branches))  # An agent sends no mask until it first forbids something.
+    rows = [row if len(row := agent.action_mask) == len(allow_all) else allow_all for agent in agents]
+    forbidden = np.frombuffer(b"".join(rows), np.uint8).reshape(len(rows), -1) != 0
+    return [forbidden[:, branch] for branch in spec.branch_slices]
+
+
+def encode_welcome(seed: int, num_areas: int) -> bytes:
+    """The answer to a player's first call."""
+    welcome = {
+        "seed": seed,
+        "communication_version": protocol.API_VERSION,
+        "package_version": __version__,
+        "capabilities": protocol.ALL_CAPABILITIES,
+        "num_areas": num_areas,
+    }
+    return protocol.Envelope(header={"status": protocol.OK}, to_player={"welcome": welcome}).SerializeToString()
+
+
+def encode_reply(reply: Reply, *, deprecated_actions: bool = False) -> bytes:
+    """The answer to a report. Players from before hybrid actions read only the `deprecated_actions` field."""
+    envelope = protocol.Envelope()
+    envelope.header.status = protocol.OK
+    message = envelope.to_player.reply
+    message.SetInParent()  # Unity needs it even when it is empty.
+    message.command = protocol.RESET if reply.reset else protocol.STEP
+    message.side_channel = reply.side_channel
+    for name, action in reply.actions.items():
+        add = message.actions[name].entries.add
+        for continuous, discrete in zip(np.asarray(action.continuous, "<f4"), action.discrete.tolist(), strict=True):
+            entry = add(continuous=continuous.tobytes(), discrete=discrete)
+            if deprecated_actions:
+                entry.deprecated = np.array([*continuous, *discrete], "<f4").tobytes()
+    return envelope.SerializeToString()

@@ -1,0 +1,97 @@
+"""Unity players as a `Source`."""
+
+import contextlib
+import dataclasses
+import queue
+from collections.abc import Sequence
+
+from jaxagents.env.source import Lost, Reply, Report
+from jaxagents.env.unity.connection import Connection
+from jaxagents.env.unity.launcher import Launch
+from jaxagents.errors import (
+    UnityCommunicatorStoppedException,
+    UnityEnvironmentException,
+    UnityException,
+    UnityTimeOutException,
+)
+from jaxagents.specs import BehaviorSpec
+
+# These end one player. Any other error is a fault of the scene, which every player shares.
+_LOSSES = (UnityCommunicatorStoppedException, UnityEnvironmentException, UnityTimeOutException)
+
+
+class UnitySource:
+    """One server for each player, all feeding one queue. `timeout` is how long a player may keep us waiting."""
+
+    def __init__(self, launches: Sequence[Launch], timeout: float) -> None:
+        self.behavior_specs: dict[str, BehaviorSpec] = {}
+        self.connections: dict[int, Connection] = {}
+        self._lost: dict[int, Connection] = {}
+        self._timeout, self._count = timeout, len(launches)
+        self._requests: queue.SimpleQueue[tuple[Connection, bytes]] = queue.SimpleQueue()
+        try:
+            for player, launch in enumerate(launches):
+                self._connect(player, launch)
+        except BaseException:
+            self.close()
+            raise
+
+    def poll(self, timeout: float) -> list[Report | Lost]:
+        events: list[Report | Lost] = []
+        for connection, request in self._take_requests(timeout):
+            if self.connections.get(connection.player) is not connection:
+                continue
+            try:
+                report = connection.receive(request)
+            except _LOSSES as error:
+                events.append(self._lose(connection, error))
+            else:
+                if report is not None:
+                    self._learn_specs(connection, report)
+                    events.append(report)
+        for connection in list(self.connections.values()):
+            try:
+                connection.check()
+            except _LOSSES as error:
+                events.append(self._lose(connection, error))
+        return events
+
+    def send(self, player: int, reply: Reply) -> None:
+        self.connections[player].send(reply)
+
+    def replace(self, player: int) -> bool:
+        lost = self._lost.pop(player)
+        if not lost.launch.command or not self.behavior_specs:  # A build that has never worked would fail again.
+            return False
+        self._connect(player, dataclasses.replace(lost.launch, seed=lost.launch.seed + self._count))
+        return True
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as endings:  # All are told first, so that they exit side by side.
+            while self.connections:
+                _, connection = self.connections.popitem()
+                endings.callback(connection.end, self._timeout)
+                connection.hang_up()
+
+    def _connect(self, player: int, launch: Launch) -> None:
+        self.connections[player] = Connection(player, launch, self._timeout, lambda *call: self._requests.put(call))
+
+    def _take_requests(self, timeout: float) -> list[tuple[Connection, bytes]]:
+        requests = []
+        with contextlib.suppress(queue.Empty):
+            requests.append(self._requests.get(timeout=timeout))
+            while not self._requests.empty():
+                requests.append(self._requests.get())
+        return requests
+
+    def _learn_specs(self, connection: Connection, report: Report) -> None:
+        for name in report.steps:
+            spec = connection.specs[name]
+            known = self.behavior_specs.setdefault(name, spec)
+            if known is not spec and known != spec:
+                raise UnityEnvironmentException(f"Players disagree on behavior {name!r}: {known} against {spec}.")
+
+    def _lose(self, connection: Connection, error: UnityException) -> Lost:
+        self._lost[connection.player] = self.connections.pop(connection.player)
+        connection.end(self._timeout if isinstance(error, UnityCommunicatorStoppedException) else 0)
+        return Lost(connection.player, error)

@@ -1,0 +1,56 @@
+"""Failures that a user can mend. The commands print their message without a traceback."""
+
+
+class JaxAgentsError(Exception):
+    """Base of every error that jaxagents raises on purpose."""
+
+
+class ConfigError(JaxAgentsError):
+    """A setting is wrong, or asks for something that cannot be done."""
+
+
+class UnityException(JaxAgentsError):
+    """Base of the environment's errors, which keep the names that `mlagents_envs` gives them."""
+
+
+class UnityEnvironmentException(UnityException):
+    """A player could not start, exited, or was used after `close`."""
+
+
+class UnityCommunicationException(UnityException):
+    """A player sent something that the protocol does not allow."""
+
+
+class UnityCommunicatorStoppedException(UnityException):
+    """Unity ended the connection in good order: Play mode stopped, or the game quit."""
+
+
+class UnityObservationException(UnityException):
+    """An observation or reward is not finite or does not fit its spec."""
+
+
+class UnityActionException(UnityException):
+    """An action does not fit its spec, or names an unknown behavior."""
+
+
+class UnityTimeOutException(UnityException):
+    """A player did not connect or answer in time."""
+
+
+class UnitySideChannelException(UnityException):
+    """A side channel was misused or its data is malformed."""
+
+
+class UnityPolicyException(UnityException):
+    """Never raised here; it exists for scripts that import it."""
+
+
+class UnityWorkerInUseException(UnityException):
+    """The port that a player needs is taken."""
+
+    def __init__(self, worker_id: int, port: int | None = None) -> None:
+        which = "its port" if port is None else f"port {port}"
+        super().__init__(
+            f"Cannot listen for player {worker_id}: {which} is in use, probably by another trainer. "
+            "Stop that one, or choose other ports with --base-port (in Python: base_port or worker_id)."
+        )

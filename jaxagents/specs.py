@@ -1,0 +1,190 @@
+"""What a behavior observes and how it acts. Networks, buffers and the ONNX signature are derived from these.
+
+Specs are pytrees without leaves: they hash, and pass through `jit` and `vmap` as constants.
+"""
+
+import enum
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+import jax
+import numpy as np
+
+from jaxagents.errors import UnityActionException
+
+Array: TypeAlias = jax.Array | np.ndarray
+
+
+class DimensionProperty(enum.IntFlag):
+    """What one axis of an observation means."""
+
+    UNSPECIFIED = 0
+    NONE = 1
+    TRANSLATIONAL_EQUIVARIANCE = 2
+    VARIABLE_SIZE = 4
+
+
+class ObservationType(enum.Enum):
+    """Whether an observation describes the world or the agent's goal."""
+
+    DEFAULT = 0
+    GOAL_SIGNAL = 1
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class ObservationSpec:
+    """One sensor. Without `dimension_property`, every axis is unspecified."""
+
+    shape: tuple[int, ...]
+    dimension_property: tuple[DimensionProperty, ...] = ()
+    observation_type: ObservationType = ObservationType.DEFAULT
+    name: str = ""
+
+    def __post_init__(self) -> None:
+        shape = tuple(map(int, self.shape))
+        properties = tuple(map(DimensionProperty, self.dimension_property or [0] * len(shape)))
+        if len(properties) != len(shape) or any(size < 0 for size in shape):
+            raise ValueError(f"Sensor {self.name!r}: shape {shape} needs sizes of 0 or more and one property for each.")
+        object.__setattr__(self, "shape", shape)
+        object.__setattr__(self, "dimension_property", properties)
+        object.__setattr__(self, "observation_type", ObservationType(self.observation_type))
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class ActionTuple:
+    """Actions of both kinds: `continuous` [..., size] float32 and `discrete` [..., branches] int32.
+
+    The kind that is not given has width zero, so that all actions share one tree structure.
+    """
+
+    __slots__ = ("continuous", "discrete")
+    continuous: Any
+    discrete: Any
+
+    def __init__(self, continuous: Array | None = None, discrete: Array | None = None) -> None:
+        self.continuous, self.discrete = np.zeros((0, 0), np.float32), np.zeros((0, 0), np.int32)
+        if continuous is not None:
+            self.add_continuous(continuous)
+        if discrete is not None:
+            self.add_discrete(discrete)
+
+    def add_continuous(self, continuous: Array) -> None:
+        """Sets the continuous part."""
+        self.continuous = _cast(continuous, np.float32)
+        self.discrete = _beside(self.discrete, self.continuous)
+
+    def add_discrete(self, discrete: Array) -> None:
+        """Sets the discrete part."""
+        self.discrete = _cast(discrete, np.int32)
+        self.continuous = _beside(self.continuous, self.discrete)
+
+    def __repr__(self) -> str:
+        return f"ActionTuple(continuous={self.continuous!r}, discrete={self.discrete!r})"
+
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], None]:
+        return [(jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in self.__slots__], None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, leaves: Sequence[Any]) -> Self:
+        action = object.__new__(cls)  # JAX also builds trees of things that are not arrays.
+        action.continuous, action.discrete = leaves
+        return action
+
+
+def _cast(values: Array, dtype: type) -> Array:
+    return values.astype(dtype) if isinstance(values, jax.Array) else np.asarray(values, dtype)
+
+
+def _beside(part: Array, other: Array) -> Array:
+    """`part`, given the leading axes of `other` if it has no width."""
+    return np.zeros((*other.shape[:-1], 0), part.dtype) if part.shape[-1:] == (0,) else part
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class ActionSpec:
+    """A number of continuous actions in [-1, 1], and the number of choices in each discrete branch."""
+
+    continuous_size: int
+    discrete_branches: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "continuous_size", int(self.continuous_size))
+        object.__setattr__(self, "discrete_branches", tuple(map(int, self.discrete_branches)))
+        if self.continuous_size < 0 or any(size < 1 for size in self.discrete_branches):
+            raise ValueError(f"{self}: the continuous size cannot be negative, and each branch needs a choice.")
+
+    def __str__(self) -> str:
+        return f"Continuous: {self.continuous_size}, Discrete: {self.discrete_branches}"
+
+    @classmethod
+    def create_continuous(cls, continuous_size: int) -> Self:
+        return cls(continuous_size, ())
+
+    @classmethod
+    def create_discrete(cls, discrete_branches: Sequence[int]) -> Self:
+        return cls(0, tuple(discrete_branches))
+
+    @classmethod
+    def create_hybrid(cls, continuous_size: int, discrete_branches: Sequence[int]) -> Self:
+        return cls(continuous_size, tuple(discrete_branches))
+
+    @property
+    def discrete_size(self) -> int:
+        """The number of branches."""
+        return len(self.discrete_branches)
+
+    @property
+    def branch_slices(self) -> tuple[slice, ...]:
+        """Where each branch lies in an action mask, which holds all branches end to end."""
+        edges = itertools.accumulate(self.discrete_branches, initial=0)
+        return tuple(itertools.starmap(slice, itertools.pairwise(edges)))
+
+    def is_continuous(self) -> bool:
+        """Whether there are continuous actions and no others."""
+        return self.continuous_size > 0 and not self.discrete_branches
+
+    def is_discrete(self) -> bool:
+        """Whether there are discrete actions and no others."""
+        return self.continuous_size == 0 and bool(self.discrete_branches)
+
+    def empty_action(self, n_agents: int) -> ActionTuple:
+        """All zeros."""
+        return ActionTuple(np.zeros((n_agents, self.continuous_size)), np.zeros((n_agents, self.discrete_size)))
+
+    def random_action(self, n_agents: int, key: jax.Array | None = None) -> ActionTuple:
+        """Uniform actions, drawn from `key` or else from NumPy's global generator."""
+        continuous, discrete = (n_agents, self.continuous_size), (n_agents, self.discrete_size)
+        choices = np.array(self.discrete_branches, np.int32)
+        if key is None:
+            return ActionTuple(np.random.uniform(-1, 1, continuous), np.random.randint(0, choices, discrete))
+        first, second = jax.random.split(key)
+        return ActionTuple(
+            jax.random.uniform(first, continuous, minval=-1, maxval=1), jax.random.randint(second, discrete, 0, choices)
+        )
+
+    def validate_action(self, action: ActionTuple, n_agents: int, name: str = "") -> ActionTuple:
+        """Returns `action` if it has the shapes of `n_agents` actions. `name` is the behavior's, for the message."""
+        for kind, width in (("continuous", self.continuous_size), ("discrete", self.discrete_size)):
+            shape = getattr(action, kind).shape
+            if shape != (n_agents, width):
+                raise UnityActionException(
+                    f"Behavior {name!r} needs {kind} actions of shape {(n_agents, width)} (agents, actions), "
+                    f"but got {shape}."
+                )
+        return action
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class BehaviorSpec:
+    """A behavior's sensors, in the order in which Unity sends them, and its actions."""
+
+    observation_specs: Sequence[ObservationSpec]
+    action_spec: ActionSpec
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "observation_specs", tuple(self.observation_specs))

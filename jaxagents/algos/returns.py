@@ -1,0 +1,51 @@
+"""λ-returns and advantages. Nothing here knows of networks."""
+
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from jaxagents.specs import Array
+
+
+class Scores(NamedTuple):
+    """Rewards and values in time order. A row of zeros is padding."""
+
+    reward: Array  # [T, B, K], after each stream's strength.
+    value: Array  # [T, B, K]
+    next_value: Array  # [T, B, K], zero where the episode terminated.
+    continues: Array  # [T, B] bool: the next row belongs to the same trajectory.
+    valid: Array  # [T, B] bool
+
+
+def lambda_returns(scores: Scores, gamma: Array, lambd: Array | float) -> jax.Array:
+    """[T, B, K] value targets: the value plus its generalised advantage (Schulman et al. 2016, eq. 16).
+
+    The recurrence A_t = δ_t + γλ·A_(t+1) is solved by doubling: after round i, each row holds its first 2^i terms. That
+    takes log T parallel rounds where a scan takes T serial ones, and the host driver's T is a whole buffer.
+    """
+    chex.assert_equal_shape([scores.reward, scores.value, scores.next_value])
+    chex.assert_shape(scores.continues, scores.reward.shape[:2])
+    errors = scores.reward + gamma * scores.next_value - scores.value
+    continues = jnp.asarray(scores.continues).at[-1].set(False)  # So nothing rolls around from the start.
+
+    def double(i: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        total, weight = carry
+        return total + weight * jnp.roll(total, -(1 << i), 0), weight * jnp.roll(weight, -(1 << i), 0)
+
+    rounds = (len(errors) - 1).bit_length()
+    advantage, _ = jax.lax.fori_loop(0, rounds, double, (errors, continues[..., None] * gamma * lambd))
+    return advantage + scores.value
+
+
+def masked_mean(values: Array, valid: Array) -> jax.Array:
+    """The mean of `values` [T, B, ...] over the `valid` [T, B] rows, or 0 if there are none."""
+    valid = jnp.broadcast_to(jnp.expand_dims(valid, range(valid.ndim, values.ndim)), values.shape)
+    return jnp.sum(values, where=valid) / jnp.maximum(jnp.sum(valid), 1)
+
+
+def standardize(values: Array, valid: Array) -> jax.Array:
+    """`values` [T, B] with mean 0 and population deviation 1 over the `valid` rows, and 0 elsewhere."""
+    centered = jnp.where(valid, values - masked_mean(values, valid), 0)
+    return centered / (jnp.sqrt(masked_mean(jnp.square(centered), valid)) + 1e-10)

@@ -1,0 +1,1 @@
+"""ML-Agents' settings and flags, typed."""

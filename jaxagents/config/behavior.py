@@ -1,0 +1,240 @@
+"""The settings of one behavior. `docs/settings.md` says what each means."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, SerializeAsAny
+
+from jaxagents.config.block import Block, shorten, suggestion
+from jaxagents.config.section import Count, CountOrZero, Fraction, Integer, Number, Rate, Section, Text
+
+ScheduleType = Literal["linear", "constant"]
+Positive = Annotated[Number, Field(gt=0)]
+
+
+class Hyperparameters(Section):
+    batch_size: Count = 1024
+    buffer_size: Count = 10240
+    learning_rate: Rate = 3e-4
+    learning_rate_schedule: ScheduleType = "linear"
+
+    @classmethod
+    def explain_unknown(cls, key: str, block: Block) -> str:
+        owners = [name for name, section in TRAINERS.items() if key in section.model_fields]
+        return f" It is for trainer_type {' and '.join(owners)}." if owners else super().explain_unknown(key, block)
+
+
+class OnPolicyHyperparameters(Hyperparameters):
+    beta: Number = 5e-3
+    epsilon: Rate = 0.2
+    lambd: Fraction = 0.95
+    num_epoch: Count = 3
+    beta_schedule: ScheduleType = "linear"
+    epsilon_schedule: ScheduleType = "linear"
+
+    @classmethod
+    def prepare(cls, block: Block) -> None:
+        for key in ("beta_schedule", "epsilon_schedule"):
+            block.setdefault(key, block.get("learning_rate_schedule", "linear"))
+
+    def review(self, block: Block) -> None:
+        if self.batch_size > self.buffer_size:
+            block.warn("batch_size", f"exceeds buffer_size ({self.buffer_size}), so an epoch is one smaller batch.")
+
+
+class PPOHyperparameters(OnPolicyHyperparameters):
+    shared_critic: bool = False
+
+
+class SACHyperparameters(Hyperparameters):
+    batch_size: Count = 128
+    buffer_size: Count = 50000
+    learning_rate_schedule: ScheduleType = "constant"
+    buffer_init_steps: CountOrZero = 0
+    tau: Fraction = 0.005
+    steps_per_update: Positive = 1
+    save_replay_buffer: bool = False
+    init_entcoef: Positive = 1.0
+    reward_signal_steps_per_update: Positive = 1
+
+    @classmethod
+    def prepare(cls, block: Block) -> None:
+        block.setdefault("reward_signal_steps_per_update", block.get("steps_per_update", 1))
+
+
+TRAINERS: dict[str, type[Hyperparameters]] = {
+    "ppo": PPOHyperparameters,
+    "sac": SACHyperparameters,
+    "poca": OnPolicyHyperparameters,
+}
+
+
+class MemorySettings(Section):
+    lenient = True
+    sequence_length: Count = 64
+    memory_size: Annotated[Count, Field(multiple_of=2)] = 128
+
+
+class NetworkSettings(Section):
+    lenient = True
+    normalize: bool = False
+    hidden_units: Count = 128
+    num_layers: CountOrZero = 2
+    vis_encode_type: Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"] = "simple"
+    memory: MemorySettings | None = None
+    goal_conditioning_type: Literal["hyper", "none"] = "hyper"
+    deterministic: bool = False
+
+    @classmethod
+    def explain_unknown(cls, key: str, block: Block) -> str:
+        if key == "use_recurrent":
+            return " A 'memory:' block is what turns memory on."
+        return super().explain_unknown(key, block)
+
+
+class RewardSignal(Section):
+    gamma: Fraction = 0.99
+    strength: Number = 1.0
+    network_settings: NetworkSettings = Field(default_factory=NetworkSettings)
+
+    @classmethod
+    def prepare(cls, block: Block) -> None:
+        network = block.child("network_settings")
+        if network.get("memory") is not None:
+            network.warn("memory", "has no effect: a reward signal has no memory.")
+            block["network_settings"] = network.holding({**network, "memory": None})
+
+
+class LearnedSignal(RewardSignal):
+    learning_rate: Rate = 3e-4
+
+    @classmethod
+    def prepare(cls, block: Block) -> None:
+        if (width := block.pop("encoding_size", None)) is not None:
+            outcome = "has no effect beside network_settings" if "network_settings" in block else "sets the width"
+            block.warn("encoding_size", f"is deprecated, and {outcome}. Use network_settings.hidden_units.")
+            block.setdefault("network_settings", block.child("network_settings").holding({"hidden_units": width}))
+        super().prepare(block)
+
+
+class RNDSignal(LearnedSignal):
+    learning_rate: Rate = 1e-4
+
+
+class GAILSignal(LearnedSignal):
+    demo_path: Text
+    use_actions: bool = False
+    use_vail: bool = False
+
+
+SIGNALS: dict[str, type[RewardSignal]] = {
+    "extrinsic": RewardSignal,
+    "curiosity": LearnedSignal,
+    "gail": GAILSignal,
+    "rnd": RNDSignal,
+}
+
+
+class CloningSettings(Section):
+    lenient = True
+    demo_path: Text
+    steps: CountOrZero = 0
+    strength: Rate = 1.0
+    samples_per_update: CountOrZero = 0
+    num_epoch: CountOrZero | None = None
+    batch_size: CountOrZero | None = None
+
+
+class SelfPlaySettings(Section):
+    lenient = True
+    save_steps: Count = 20000
+    team_change: Count = 100000
+    swap_steps: Count = 2000
+    window: Count = 10
+    play_against_latest_model_ratio: Number = 0.5
+    initial_elo: Number = 1200.0
+
+    @classmethod
+    def prepare(cls, block: Block) -> None:
+        if "team_change" not in block and "save_steps" in block:
+            alone = cls.model_validate(block.holding({"save_steps": block["save_steps"], "team_change": 1}))
+            block["team_change"] = 5 * alone.save_steps
+
+    def review(self, block: Block) -> None:
+        if not 0 <= self.play_against_latest_model_ratio <= 1:
+            block.warn("play_against_latest_model_ratio", "is a probability, so it should lie between 0 and 1.")
+
+
+def choose(block: Block, key: str, choices: dict[str, Any], default: str | None = None) -> Any:
+    """The entry of `choices` that `block[key]` names."""
+    name = block.get(key, default)
+    if not isinstance(name, str) or name not in choices:
+        found = "is missing" if name is None else f"is {shorten(name)}"
+        raise block.error(key, f"{found}, but should be one of {', '.join(choices)}.{suggestion(str(name), choices)}")
+    return choices[name]
+
+
+class BehaviorSettings(Section):
+    trainer_type: str = "ppo"
+    hyperparameters: SerializeAsAny[Hyperparameters] = Field(default_factory=PPOHyperparameters)
+    network_settings: NetworkSettings = Field(default_factory=NetworkSettings)
+    reward_signals: dict[str, SerializeAsAny[RewardSignal]] = Field(
+        default_factory=lambda: {"extrinsic": RewardSignal()}
+    )
+    init_path: Text | None = None
+    keep_checkpoints: Integer = 5
+    even_checkpoints: bool = False
+    checkpoint_interval: Count = 500000
+    max_steps: CountOrZero = 500000
+    time_horizon: Count = 64
+    summary_freq: Count = 50000
+    threaded: bool = False
+    self_play: SelfPlaySettings | None = None
+    behavioral_cloning: CloningSettings | None = None
+
+    @classmethod
+    def prepare(cls, block: Block) -> None:
+        if "framework" in block:
+            block.warn("framework", "is deprecated and has no effect.")
+            del block["framework"]
+        trainer = choose(block, "trainer_type", TRAINERS, default="ppo")
+        block["hyperparameters"] = trainer.model_validate(block.child("hyperparameters"))
+        if "reward_signals" in block:
+            signals = block.child("reward_signals")
+            if not signals:
+                raise block.error("reward_signals", "is empty, so nothing could be learnt. Add 'extrinsic: {}'.")
+            for name in [name for name in signals if name not in SIGNALS]:
+                fix = suggestion(name, SIGNALS) or f" Its keys are {', '.join(SIGNALS)}; check the indentation."
+                raise signals.error(name, f"is not a reward signal.{fix}")
+            block["reward_signals"] = {name: SIGNALS[name].model_validate(signals.child(name)) for name in signals}
+
+    def review(self, block: Block) -> None:
+        memory, batch_size = self.network_settings.memory, self.hyperparameters.batch_size
+        if memory and memory.sequence_length > batch_size:
+            raise block["network_settings"]["memory"].error(
+                "sequence_length",
+                f"is {memory.sequence_length}, which exceeds batch_size ({batch_size}). A batch must hold at least "
+                "one sequence: shorten the sequence, or raise batch_size.",
+            )
+        if self.even_checkpoints and self.keep_checkpoints < 1:
+            raise block.error("even_checkpoints", "needs a keep_checkpoints of 1 or more to divide the run by.")
+        if self.self_play and self.self_play.team_change > self.max_steps:
+            block["self_play"].warn("team_change", "exceeds max_steps, so the learning team will never change.")
+        if self.trainer_type == "poca" and set(self.reward_signals) - {"extrinsic"}:
+            block.warn("reward_signals", "holds more than extrinsic; under POCA the others score each agent alone.")
+
+    @property
+    def steps_between_checkpoints(self) -> int:
+        return max(1, self.max_steps // self.keep_checkpoints) if self.even_checkpoints else self.checkpoint_interval
+
+    def inherited_by(self, block: Block, written: Block) -> dict[str, Any]:
+        """What the behavior in `block` takes from these defaults, of which `written` is the part that the file spells.
+
+        As in ML-Agents, that is every value, derived ones included. But another kind of trainer, which ML-Agents
+        refuses, takes only the hyperparameters that were written and that it has.
+        """
+        values = self.model_dump()
+        known = choose(block, "trainer_type", TRAINERS, default=self.trainer_type).model_fields
+        if not set(values["hyperparameters"]) <= set(known):
+            keys = set(written.child("hyperparameters")) & set(known)
+            values["hyperparameters"] = {key: values["hyperparameters"][key] for key in keys}
+        return values

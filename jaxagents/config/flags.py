@@ -1,0 +1,65 @@
+"""ML-Agents' command line, derived from the settings."""
+
+import argparse
+from typing import Any, NamedTuple
+
+from pydantic.fields import FieldInfo
+
+from jaxagents.config.settings import CheckpointSettings, EngineSettings, EnvSettings, RunSettings, TorchSettings
+from jaxagents.log import logger
+
+_SECTIONS = {
+    "env_settings": EnvSettings.model_fields,
+    "checkpoint_settings": CheckpointSettings.model_fields,
+    "engine_settings": EngineSettings.model_fields,
+    "torch_settings": TorchSettings.model_fields,
+    "": {"debug": RunSettings.model_fields["debug"]},
+}
+_SPELLINGS = {
+    "env_path": ("--env",),
+    "load_model": ("--load",),
+    "train_model": ("--train",),
+    "device": ("--device", "--torch-device"),
+}
+
+
+class Flag(NamedTuple):
+    section: str
+    spellings: tuple[str, ...]
+    field: FieldInfo
+
+
+FLAGS = {
+    key: Flag(section, _SPELLINGS.get(key, ("--" + key.replace("_", "-"),)), field)
+    for section, fields in _SECTIONS.items()
+    for key, field in fields.items()
+}
+
+
+def parse_flags(argv: list[str] | None, prog: str) -> dict[str, Any]:
+    """`config`, and the flags that were typed, as text under their YAML keys."""
+    parser = argparse.ArgumentParser(
+        prog,
+        usage="%(prog)s [config.yaml] [flags]",
+        description="Trains the behaviors of a Unity scene. A flag beats the same setting in the YAML file.",
+        argument_default=argparse.SUPPRESS,
+    )
+    parser.add_argument("config", nargs="?", default=None, help="An ML-Agents trainer config.")
+    parser.add_argument("--deterministic", action="store_true", help="Acts without sampling, in every behavior.")
+    groups = {section: parser.add_argument_group(section) if section else parser for section in _SECTIONS}
+    for key, (section, spellings, field) in FLAGS.items():
+        options: dict[str, Any] = {"help": field.description or argparse.SUPPRESS}
+        if field.annotation is bool:
+            options["action"] = "store_true"
+        elif key == "env_args":
+            options["nargs"] = argparse.REMAINDER
+        elif field.default is not None:
+            options["help"] += f" Default: {field.default}."
+        groups[section].add_argument(*spellings, dest=key, **options)
+    for framework in ("torch", "tensorflow"):
+        parser.add_argument(f"--{framework}", action="store_true", help=argparse.SUPPRESS)
+    flags = vars(parser.parse_args(argv))
+    for framework in ("torch", "tensorflow"):
+        if flags.pop(framework, False):
+            logger.warning(f"--{framework} has no effect: jaxagents trains with JAX.")
+    return flags

@@ -1,0 +1,67 @@
+"""From a config and flags to the settings of a run."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from jaxagents.config.behavior import BehaviorSettings
+from jaxagents.config.block import Block, suggestion
+from jaxagents.config.flags import FLAGS
+from jaxagents.config.settings import RunSettings
+from jaxagents.config.yaml_file import read_yaml
+from jaxagents.errors import ConfigError
+from jaxagents.log import logger
+
+Config: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
+
+
+def builtin_config(task: str) -> Path:
+    """Our tuned config for a built-in task. A wheel holds `configs/` inside the package, and a checkout beside it."""
+    package = Path(__file__).parents[1]
+    return (package if (package / "configs").is_dir() else package.parent) / "configs" / f"{task}.yaml"
+
+
+def load_settings(config: Config, flags: Mapping[str, Any] | None = None) -> RunSettings:
+    """Resolves a file or mapping, under `flags`: settings by their YAML keys, and `deterministic`."""
+    flags = dict(flags or {})
+    if config is None:
+        logger.warning("No config was given, so every behavior trains with PPO's default settings.")
+        config = {"default_settings": {}}
+    block = Block.of(config) if isinstance(config, Mapping) else read_yaml(Path(config))
+    deterministic = flags.pop("deterministic", False)
+    for key, value in flags.items():
+        if key not in FLAGS:
+            raise ConfigError(f"There is no setting {key!r}.{suggestion(key, [*FLAGS, 'deterministic'])}")
+        section, spellings, _ = FLAGS[key]
+        target = block
+        if section:
+            target = block[section] = block.child(section)
+        target[key], target.places[key] = value, spellings[0]
+    settings = _settle_start(RunSettings.model_validate(block), flags)
+    return _all_deterministic(settings) if deterministic else settings
+
+
+def _settle_start(settings: RunSettings, flags: Mapping[str, Any]) -> RunSettings:
+    """Chooses between resuming and initialising. Resuming wins, unless only the other was typed."""
+    start = settings.checkpoint_settings
+    resume, initialize_from = start.resume or start.load_model, start.initialize_from
+    if resume and initialize_from:
+        if "initialize_from" in flags and not (flags.get("resume") or flags.get("load_model")):
+            logger.warning(f"Starting from run {initialize_from!r}: --initialize-from beats the config's 'resume'.")
+            resume = False
+        else:
+            logger.warning(f"Resuming, so initialize_from ({initialize_from!r}) has no effect.")
+            initialize_from = None
+    settled = {"resume": resume, "initialize_from": initialize_from, "load_model": False, "train_model": False}
+    return settings.model_copy(update={"checkpoint_settings": start.model_copy(update=settled)})
+
+
+def _all_deterministic(settings: RunSettings) -> RunSettings:
+    def switched(entry: BehaviorSettings) -> BehaviorSettings:
+        network = entry.network_settings.model_copy(update={"deterministic": True})
+        return entry.model_copy(update={"network_settings": network})
+
+    behaviors = {name: switched(entry) for name, entry in settings.behaviors.items()}
+    defaults = settings.default_settings and switched(settings.default_settings)
+    return settings.model_copy(update={"behaviors": behaviors, "default_settings": defaults})

@@ -1,0 +1,117 @@
+"""The settings of a whole run. A field with a description is also a flag."""
+
+from pathlib import PureWindowsPath
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from jaxagents.config.behavior import BehaviorSettings
+from jaxagents.config.block import Block
+from jaxagents.config.parameters import Parameter, read_parameter
+from jaxagents.config.section import Count, Integer, Rate, Section, Text
+
+Int32 = Annotated[Integer, Field(ge=-1, lt=1 << 31)]
+Limit = Annotated[Integer, Field(ge=-1)]
+
+
+def _flag(default: Any, description: str) -> Any:
+    return Field(default, description=description)
+
+
+class EnvSettings(Section):
+    env_path: Text | None = _flag(None, "A Unity build, builtin:TASK or player:TASK. Without it, waits for the Editor.")
+    env_args: list[Text] | None = _flag(None, "Passes the rest of the line on to the build.")
+    base_port: Annotated[Count, Field(lt=1 << 16)] = _flag(5005, "The first player's port; the others count up.")
+    num_envs: Count = _flag(1, "How many players to run at once.")
+    num_areas: Annotated[Count, Field(lt=1 << 31)] = _flag(1, "How many training areas to ask of each player.")
+    timeout_wait: Count = _flag(60, "Seconds that a player may take to connect, to answer, or to exit.")
+    seed: Int32 = _flag(-1, "Seeds the trainer and the players; -1 draws a seed.")
+    max_lifetime_restarts: Limit = _flag(10, "How often each player may be restarted; -1 for no limit.")
+    restarts_rate_limit_n: Limit = _flag(1, "How often each player may be restarted per period; -1 for no limit.")
+    restarts_rate_limit_period_s: Rate = _flag(60, "That period, in seconds.")
+
+    def review(self, block: Block) -> None:
+        if self.num_envs > 1 and not self.env_path:
+            raise block.error("num_envs", f"is {self.num_envs}, but only a build can run more than once. Add --env.")
+
+
+class EngineSettings(Section):
+    width: Int32 = _flag(84, "The width of the player's window.")
+    height: Int32 = _flag(84, "The height of the player's window.")
+    quality_level: Int32 = _flag(5, "Unity's quality preset.")
+    time_scale: Annotated[Rate, Field(le=1e9)] = _flag(20, "How much faster than real time the game runs.")
+    target_frame_rate: Int32 = _flag(-1, "Unity's Application.targetFrameRate.")
+    capture_frame_rate: Int32 = _flag(60, "Unity's Time.captureFramerate.")
+    no_graphics: bool = _flag(False, "Runs players without rendering.")
+    no_graphics_monitor: bool = _flag(False, "Runs all players but the first without rendering.")
+
+
+class CheckpointSettings(Section):
+    run_id: Text = _flag("ppo", "Names the run's folder.")
+    results_dir: Text = _flag("results", "The folder that holds the runs.")
+    initialize_from: Text | None = _flag(None, "Starts from the weights of the run with this id.")
+    resume: bool = _flag(False, "Continues the run from its latest checkpoint.")
+    force: bool = _flag(False, "Replaces an earlier run with the same id.")
+    inference: bool = _flag(False, "Only plays; use with --resume or --initialize-from.")
+    load_model: bool = False
+    train_model: bool = False
+
+    def review(self, block: Block) -> None:
+        path = PureWindowsPath(self.run_id)  # It knows the separators of every system.
+        if path.anchor or ".." in path.parts or not path.parts:
+            raise block.error("run_id", f"is {self.run_id!r}, but must name a folder inside results_dir.")
+        if self.load_model:
+            block.warn("load_model", "(--load) is deprecated, and means --resume.")
+        if self.train_model:
+            block.warn("train_model", "(--train) is deprecated and has no effect: training is the default.")
+
+
+class TorchSettings(Section):
+    lenient = True
+    device: Text | None = _flag(None, "cpu, cuda, cuda:N or tpu. By default, the best that JAX has.")
+
+
+class RunSettings(Section):
+    default_settings: BehaviorSettings | None = None
+    behaviors: dict[str, BehaviorSettings] = Field(default_factory=dict)
+    environment_parameters: dict[str, Parameter] | None = None
+    env_settings: EnvSettings = Field(default_factory=EnvSettings)
+    engine_settings: EngineSettings = Field(default_factory=EngineSettings)
+    checkpoint_settings: CheckpointSettings = Field(default_factory=CheckpointSettings)
+    torch_settings: TorchSettings = Field(default_factory=TorchSettings)
+    debug: bool = _flag(False, "Prints the resolved settings, the players' output, and tracebacks.")
+
+    @classmethod
+    def prepare(cls, block: Block) -> None:
+        defaults, behaviors = None, block.child("behaviors")
+        if block.get("default_settings") is not None:
+            written = block.child("default_settings")
+            block["default_settings"] = defaults = BehaviorSettings.model_validate(written)
+        block["behaviors"] = {}
+        for name in behaviors:
+            entry = behaviors.child(name)
+            if "?team=" in name:
+                behaviors.warn(name, "matches no behavior: leave out '?team=', since all teams share one entry.")
+            entry = entry.over(defaults.inherited_by(entry, written)) if defaults else entry
+            block["behaviors"][name] = BehaviorSettings.model_validate(entry)
+        if block.get("environment_parameters") is not None:
+            parameters = block.child("environment_parameters")
+            block["environment_parameters"] = {name: read_parameter(parameters, name) for name in parameters}
+
+    @classmethod
+    def explain_unknown(cls, key: str, block: Block) -> str:
+        inner = set(block[key]) if isinstance(block[key], Block) else set()
+        if inner & {"trainer", "use_recurrent", "batch_size"}:
+            return (
+                " This is the flat format of ML-Agents before Release 3. Move each behavior under 'behaviors:', or "
+                "convert the file with ML-Agents' own mlagents.trainers.upgrade_config."
+            )
+        if inner & {"trainer_type", "hyperparameters"} and not key.startswith("default"):
+            return " If it is a behavior, indent it under 'behaviors:'."
+        return super().explain_unknown(key, block)
+
+    @property
+    def entries(self) -> dict[str, BehaviorSettings]:
+        """Every block of behavior settings, by its dotted key."""
+        defaults = {"default_settings": self.default_settings} if self.default_settings else {}
+        return defaults | {f"behaviors.{name}": entry for name, entry in self.behaviors.items()}

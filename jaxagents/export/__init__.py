@@ -1,0 +1,1 @@
+"""Actors as ONNX models that Unity loads."""

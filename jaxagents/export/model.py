@@ -1,0 +1,34 @@
+"""The inputs and outputs that Unity expects of a model (its model version 3)."""
+
+import onnx
+
+from jaxagents.export.emitters import emit
+from jaxagents.export.graph import BATCH, Graph
+from jaxagents.nets.actor import Actor, Policy
+
+MODEL_VERSION = 3
+
+
+def to_onnx(actor: Actor, policy: Policy) -> onnx.ModelProto:
+    """The actor with these weights and this normaliser. It takes raw observations and gives scaled actions."""
+    graph, actions = Graph(), actor.spec.action_spec
+    obs = [graph.input(f"obs_{index}", *sensor.shape) for index, sensor in enumerate(actor.spec.observation_specs)]
+    # Here 1 allows a choice, the reverse of the wire.
+    allowed = graph.input("action_masks", sum(actions.discrete_branches)) if actions.discrete_branches else ""
+    pairs = zip(policy.normalizer.sensors, obs, strict=True)
+    obs = [emit(moments, graph, raw) if moments else raw for moments, raw in pairs]
+    continuous, discrete = emit(actor.bind({"params": policy.params}), graph, obs, allowed)
+
+    graph.constant_output("version_number", [MODEL_VERSION])
+    graph.constant_output("memory_size", [0])
+    for kind, choice, width, sizes, dtype in (
+        ("continuous", continuous, actions.continuous_size, actions.continuous_size, onnx.TensorProto.FLOAT),
+        ("discrete", discrete, actions.discrete_size, actions.discrete_branches, onnx.TensorProto.INT64),
+    ):
+        if choice:
+            graph.output(f"{kind}_actions", choice.sampled, BATCH, width, dtype=dtype)
+            graph.constant_output(f"{kind}_action_output_shape", [sizes])
+            graph.output(f"deterministic_{kind}_actions", choice.deterministic, BATCH, width, dtype=dtype)
+    model = graph.model()
+    onnx.checker.check_model(model, full_check=True)
+    return model

@@ -1,0 +1,1 @@
+"""Flax modules, built from the specs."""

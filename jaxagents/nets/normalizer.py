@@ -1,0 +1,56 @@
+"""Running standardisation of vector observations."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+
+from jaxagents.specs import Array, ObservationSpec
+
+LIMIT = 5.0
+
+
+class Moments(flax.struct.PyTreeNode):
+    """The mean and variance of one sensor. As in ML-Agents, they start from one imagined row: mean 0, variance 1."""
+
+    count: jax.Array
+    mean: jax.Array
+    variance: jax.Array
+
+    @classmethod
+    def create(cls, size: int) -> Self:
+        return cls(jnp.ones(()), jnp.zeros(size), jnp.ones(size))
+
+    def absorb(self, values: Array, valid: Array) -> Self:
+        """Merges the `valid` [...] rows of `values` [..., size] (Chan, Golub and LeVeque 1979)."""
+        rows, valid = tuple(range(valid.ndim)), valid[..., None]
+        added = jnp.sum(valid)
+        count = self.count + added
+        offsets = values - self.mean
+        shift = jnp.sum(offsets, rows, where=valid) / jnp.maximum(added, 1)
+        spread = jnp.sum(jnp.square(offsets - shift), rows, where=valid)
+        old, new = self.count / count, added / count
+        variance = old * (self.variance + new * jnp.square(shift)) + spread / count
+        return self.replace(count=count, mean=self.mean + new * shift, variance=variance)
+
+    def __call__(self, values: Array) -> jax.Array:
+        return jnp.clip((values - self.mean) / jnp.sqrt(self.variance), -LIMIT, LIMIT)
+
+
+class Normalizer(flax.struct.PyTreeNode):
+    """One `Moments` for each sensor that is standardised, None for the others. Actor and critic share it."""
+
+    sensors: tuple[Moments | None, ...]
+
+    @classmethod
+    def create(cls, specs: Sequence[ObservationSpec], *, enabled: bool) -> Self:
+        return cls(tuple(Moments.create(*spec.shape) if enabled and len(spec.shape) == 1 else None for spec in specs))
+
+    def absorb(self, obs: Sequence[Array], valid: Array) -> Self:
+        pairs = zip(self.sensors, obs, strict=True)
+        return self.replace(sensors=tuple(moments and moments.absorb(values, valid) for moments, values in pairs))
+
+    def __call__(self, obs: Sequence[Array]) -> tuple[Array, ...]:
+        return tuple(moments(values) if moments else values for moments, values in zip(self.sensors, obs, strict=True))

@@ -44,7 +44,8 @@ def gradient_step(
     direction, new_opt_state = optimizer.update(grads, opt_state, params)
     new_params = optax.tree.add_scale(params, -learning_rate, direction)
     finite = jnp.isfinite(optax.tree.norm(grads, squared=True))
-    return *optax.tree.where(finite, (new_params, new_opt_state), (params, opt_state)), ~finite
+    params, opt_state = optax.tree.where(finite, (new_params, new_opt_state), (params, opt_state))
+    return params, opt_state, ~finite
 
 
 def repeat_update(

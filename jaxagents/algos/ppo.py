@@ -34,7 +34,9 @@ class Targets(NamedTuple):
     returns: Array  # [T, B, K]
 
 
-def clipped_policy_loss(log_prob: Array, old_log_prob: Array, advantage: Array, valid: Array, epsilon: Any) -> jax.Array:
+def clipped_policy_loss(
+    log_prob: Array, old_log_prob: Array, advantage: Array, valid: Array, epsilon: Any
+) -> jax.Array:
     """The surrogate of eq. 7, with one ratio for each action component rather than one for the joint action.
 
     Args:
@@ -111,7 +113,11 @@ class PPO:
             f"Policy/{stream.capitalize()} Value Estimate": masked_mean(scores.value[..., k], scores.valid)
             for k, stream in enumerate(self.streams)
         }
-        scheduled = {"Learning Rate": coefficients.learning_rate, "Epsilon": coefficients.epsilon, "Beta": coefficients.beta}
+        scheduled = {
+            "Learning Rate": coefficients.learning_rate,
+            "Epsilon": coefficients.epsilon,
+            "Beta": coefficients.beta,
+        }
         return Targets(advantage, returns), metrics | {f"Policy/{name}": value for name, value in scheduled.items()}
 
     def loss(self, params: Any, state: LearnerState, batch: Batch, coefficients: Coefficients) -> tuple[Any, Metrics]:

@@ -43,7 +43,7 @@ class Ball:
 
     def observe(self, state: BallState) -> dict[str, View]:
         obs = jnp.hstack([state.rotation[Z], state.rotation[X], state.position, state.velocity])
-        return {NAME: View((obs[None],))}
+        return {NAME: View((obs[None],), jnp.zeros((1, 0), bool))}
 
     def step(self, state: BallState, actions: Mapping[str, ActionTuple]) -> tuple[BallState, dict[str, Outcome]]:
         action = jnp.clip(actions[NAME].continuous[0], -1, 1)

@@ -29,7 +29,7 @@ class Basic:
         return jnp.full(1, START, jnp.int32)
 
     def observe(self, cell: jax.Array) -> dict[str, View]:
-        return {NAME: View((jax.nn.one_hot(cell, CELLS),))}
+        return {NAME: View((jax.nn.one_hot(cell, CELLS),), jnp.zeros((1, 3), bool))}
 
     def step(self, cell: jax.Array, actions: Mapping[str, ActionTuple]) -> tuple[jax.Array, dict[str, Outcome]]:
         cell += jnp.array([0, -1, 1], jnp.int32)[actions[NAME].discrete[:, 0]]

@@ -75,11 +75,10 @@ class BuiltinEnvironment(SteppedEnv):
             return {"obs": [obs[rows] for obs in view.obs], "reward": reward[rows], "agent_id": ids[rows], **groups}
 
         present, spec = self._present[name], self.behavior_specs[name].action_spec
-        forbidden = view.action_mask
-        if forbidden is None:
-            forbidden = np.zeros((len(ids), sum(spec.discrete_branches)), bool)  # type: ignore[assignment]
-        action_mask = [np.asarray(forbidden)[present, branch] for branch in spec.branch_slices] or None
+        action_mask = [np.asarray(view.action_mask)[present, branch] for branch in spec.branch_slices] or None
         return (
             DecisionSteps(action_mask=action_mask, **columns(present, view, outcome.reward * ~ended)),
-            TerminalSteps(interrupted=np.asarray(outcome.truncated)[ended], **columns(ended, last_view, outcome.reward)),
+            TerminalSteps(
+                interrupted=np.asarray(outcome.truncated)[ended], **columns(ended, last_view, outcome.reward)
+            ),
         )

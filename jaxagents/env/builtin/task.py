@@ -7,22 +7,22 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 
-from jaxagents.specs import ActionTuple, BehaviorSpec
+from jaxagents.specs import ActionTuple, Array, BehaviorSpec
 
 
 class View(NamedTuple):
     """What the N agent slots of one behavior see."""
 
     obs: tuple[jax.Array, ...]  # [N, *shape] for each sensor.
-    action_mask: jax.Array | None = None  # [N, choices], True forbids. None allows everything.
+    action_mask: jax.Array  # [N, all choices]; True forbids.
 
 
 class Outcome(NamedTuple):
     """What one decision brought the N agent slots of one behavior. All are [N]."""
 
-    reward: jax.Array
-    terminated: jax.Array
-    truncated: jax.Array
+    reward: Array
+    terminated: Array
+    truncated: Array
 
 
 class Task(Protocol):
@@ -82,7 +82,9 @@ class Scene:
             name: Outcome(*(jnp.where(state.present[name], part, jnp.zeros_like(part)) for part in outcome))
             for name, outcome in _merge(outcomes).items()
         }
-        present = self._split({name: state.present[name] & ~o.terminated & ~o.truncated for name, o in outcomes.items()})
+        present = self._split(
+            {name: state.present[name] & ~o.terminated & ~o.truncated for name, o in outcomes.items()}
+        )
         empty = ~jnp.concatenate(list(present.values()), axis=1).any(axis=1)
         fresh = self.reset(state.key)
         restart = jax.vmap(lambda over, new, old: jax.tree.map(lambda a, b: jnp.where(over, a, b), new, old))

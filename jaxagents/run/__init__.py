@@ -1,0 +1,1 @@
+"""The impure part: collecting, driving updates, and keeping results."""

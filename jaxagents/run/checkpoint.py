@@ -1,0 +1,98 @@
+"""A learner's whole state as one safetensors file, with versioned JSON in its header."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, Self, TypeVar
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from jaxagents.errors import JaxAgentsError
+from jaxagents.nets.actor import Actor, Policy, init_policy
+from jaxagents.nets.body import Architecture
+from jaxagents.specs import ActionSpec, BehaviorSpec, ObservationSpec
+
+FORMAT_VERSION = 1
+_HEADER_KEY = "jaxagents"
+Tree = TypeVar("Tree")
+
+
+class Checkpoint(NamedTuple):
+    """The actor's description travels with the arrays, so a checkpoint exports without its config or its scene."""
+
+    behavior: str
+    step: int
+    gradient_steps: int
+    reward: float | None  # The mean return of the latest episodes.
+    actor: Actor
+    arrays: Mapping[str, np.ndarray]
+
+    def to_bytes(self) -> bytes:
+        header = {
+            "format_version": FORMAT_VERSION,
+            **{key: getattr(self, key) for key in ("behavior", "step", "gradient_steps", "reward")},
+            "spec": dataclasses.asdict(self.actor.spec),
+            "architecture": dataclasses.asdict(self.actor.architecture),
+        }
+        arrays = {name: np.require(array, requirements="C") for name, array in self.arrays.items()}
+        return safetensors.numpy.save(arrays, {_HEADER_KEY: json.dumps(header, default=lambda member: member.value)})
+
+    @classmethod
+    def read(cls, path: Path, *, arrays: bool = True) -> Self:
+        if path.suffix in (".pt", ".onnx"):
+            raise JaxAgentsError(f"{path} is not a jaxagents checkpoint; this version cannot load {path.suffix} files.")
+        if not path.is_file():
+            raise JaxAgentsError(f"There is no checkpoint at {path}. Check the path.")
+        try:
+            with safetensors.safe_open(path, "numpy") as file:
+                header = json.loads(file.metadata()[_HEADER_KEY])
+                if header["format_version"] > FORMAT_VERSION:
+                    raise JaxAgentsError(f"{path} was written by a newer jaxagents. Upgrade to read it.")
+                values = {name: file.get_tensor(name) for name in (file.keys() if arrays else ())}
+            counts = int(header["step"]), int(header["gradient_steps"])
+            return cls(header["behavior"], *counts, header["reward"], _actor(header), values)
+        except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
+            raise JaxAgentsError(
+                f"{path} is damaged or is not a jaxagents checkpoint ({error}). Use an earlier, numbered checkpoint."
+            ) from None
+
+    def restore(self, template: Tree) -> tuple[Tree, list[str]]:
+        """`template` with every saved array that fits, and a line for each of its arrays that none fits."""
+        leaves, misfits = [], []
+        for name, leaf in _named_leaves(template).items():
+            saved = self.arrays.get(name)
+            fits = saved is not None and saved.shape == leaf.shape and saved.dtype == leaf.dtype
+            leaves.append(saved if fits else leaf)
+            if not fits:
+                misfits.append(f"{name} is {'not saved' if saved is None else saved.shape} but needs {leaf.shape}")
+        return jax.tree.unflatten(jax.tree.structure(template), leaves), misfits
+
+    def policy(self) -> Policy:
+        shapes = jax.eval_shape(lambda: init_policy(self.actor, jax.random.PRNGKey(0)))
+        restored, misfits = self.restore({"policy": shapes})
+        if misfits:
+            raise JaxAgentsError(f"The checkpoint of {self.behavior!r} is damaged: {misfits[0]}.")
+        return restored["policy"]
+
+
+def to_arrays(state: Any) -> dict[str, np.ndarray]:
+    """A pytree's arrays by path, such as `policy/params/head/mean/kernel`."""
+    return {name: np.asarray(leaf) for name, leaf in _named_leaves(state).items()}
+
+
+def _named_leaves(tree: Any) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
+
+
+def _actor(header: Mapping[str, Any]) -> Actor:
+    spec, architecture = header["spec"], header["architecture"]
+    sensors = [ObservationSpec(**sensor) for sensor in spec["observation_specs"]]
+    return Actor(
+        BehaviorSpec(sensors, ActionSpec(**spec["action_spec"])),
+        Architecture(**{**architecture, "widths": tuple(architecture["widths"])}),
+    )

@@ -1,0 +1,50 @@
+"""Training on a JAX task: one compiled call for each buffer, and the host only keeps the books."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxagents.env.builtin.task import Scene
+from jaxagents.env.source import split_team
+from jaxagents.run import statistics
+from jaxagents.run.collector import Episodes
+from jaxagents.run.device_program import DeviceProgram, Trace
+from jaxagents.run.learner import Learner
+from jaxagents.run.session import Session
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _call(program: DeviceProgram, method: str, *args: Any) -> Any:
+    return getattr(program, method)(*args)
+
+
+def drive_on_device(session: Session, scene: Scene) -> None:
+    ((name, spec),) = scene.task.behaviors.items()
+    (learner,) = session.admit({split_team(name)[0]: spec})
+    program = DeviceProgram(scene, learner.algorithm, learner.pace)
+    play = _call(program, "reset", learner.key("play"))
+    while session.running():
+        with session.timers("device"):
+            if learner.training:
+                coefficients = learner.coefficients(steps_ahead=program.rows)
+                state, play, trace, metrics = _call(program, "iterate", learner.state, play, coefficients)
+                learner.record_update(state, metrics, program.gradient_steps)
+            else:
+                play, (_, trace) = _call(program, "rollout", learner.state.policy, play)
+            trace = jax.device_get(trace)
+        _record(learner, trace)
+        learner.save_if_due()
+
+
+def _record(learner: Learner, trace: Trace) -> None:
+    """Counts a rollout in stretches that end where a summary is due, so that each shows its own episodes."""
+    steps = learner.step + np.cumsum(trace.valid.sum(axis=1), dtype=np.int64)
+    summaries = np.diff(steps // learner.settings.summary_freq, prepend=learner.step // learner.settings.summary_freq)
+    start = 0
+    for end in sorted({*(np.flatnonzero(summaries) + 1).tolist(), len(steps)}):
+        stretch = slice(start, start := end)
+        learner.record_episodes(Episodes(*(total[stretch][trace.ended[stretch]] for total in trace.totals)))
+        learner.statistics.add(statistics.ENTROPY, trace.entropy[stretch][trace.valid[stretch]])
+        learner.advance(int(steps[end - 1]) - learner.step)

@@ -1,0 +1,90 @@
+"""The layout of a run's results, and writing to it safely."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from jaxagents.errors import JaxAgentsError
+
+CHECKPOINT_SUFFIX = ".safetensors"
+LATEST = "checkpoint" + CHECKPOINT_SUFFIX
+_UNSAFE_IN_NAMES = re.compile(r'[\x00-\x1f<>:"/\\|?*%]|[. ]$|^(?=(?i:con|prn|aux|nul|com\d|lpt\d)(\.|$)).')
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """After a crash, `path` holds either what it held before or all of `data`."""
+    partial = path.with_name(path.name + ".partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise JaxAgentsError(f"Cannot write {path}: {error.strerror}. Check the path and the free space.") from None
+
+
+def file_name(behavior: str) -> str:
+    """A behavior's name as one file name that every system accepts: `a/b` becomes `a%2Fb`."""
+    return _UNSAFE_IN_NAMES.sub(lambda match: f"%{ord(match[0]):02X}", behavior) or "%"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """Where each file of a run lies, as ML-Agents lays them out."""
+
+    path: Path
+
+    @property
+    def configuration(self) -> Path:
+        return self.path / "configuration.yaml"
+
+    @property
+    def logs(self) -> Path:
+        return self.path / "run_logs"
+
+    @property
+    def status(self) -> Path:
+        return self.logs / "training_status.json"
+
+    @property
+    def timers(self) -> Path:
+        return self.logs / "timers.json"
+
+    def behavior(self, name: str) -> Path:
+        return self.path / file_name(name)
+
+    def model(self, name: str) -> Path:
+        return self.path / f"{file_name(name)}.onnx"
+
+    def latest(self, name: str) -> Path:
+        return self.behavior(name) / LATEST
+
+    def checkpoint(self, name: str, step: int) -> Path:
+        return self.behavior(name) / f"{file_name(name)}-{step}{CHECKPOINT_SUFFIX}"
+
+    def checkpoints(self, name: str) -> list[Path]:
+        """The numbered checkpoints, oldest first."""
+        pattern = re.compile(rf"{re.escape(file_name(name))}-(\d+){re.escape(CHECKPOINT_SUFFIX)}")
+        found = [
+            (int(match[1]), path) for path in self.behavior(name).glob("*") if (match := pattern.fullmatch(path.name))
+        ]
+        return [path for _, path in sorted(found)]
+
+    def results(self) -> list[Path]:
+        """Every file here that a run of ours or of ML-Agents wrote, apart from the players' logs."""
+        files = [self.configuration, self.status, self.timers]
+        for folder in filter(Path.is_dir, self.path.glob("*")):
+            pattern = rf"({re.escape(folder.name)}-\d+|checkpoint)\.(onnx|pt|safetensors)|events\.out\.tfevents\..*"
+            if written := [path for path in folder.glob("*") if re.fullmatch(pattern, path.name)]:
+                files += [*written, self.path / f"{folder.name}.onnx"]
+        return [path for path in files if path.is_file()]
+
+    def clear(self) -> None:
+        for path in self.results():
+            path.unlink()

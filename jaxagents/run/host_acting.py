@@ -1,0 +1,49 @@
+"""One compiled policy call for all the waiting agents of a behavior."""
+
+import functools
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from jaxagents.algos.batch import Decision
+from jaxagents.algos.ppo import PPO
+from jaxagents.env.base_env import DecisionSteps
+from jaxagents.nets.actor import Policy
+
+_FEWEST_ROWS = 16
+
+
+def power_of_two(count: int) -> int:
+    """The smallest that is at least `count`. Each new shape costs a compilation, so sizes are rounded up to these."""
+    return 1 << (count - 1).bit_length()
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _act(
+    algorithm: PPO, policy: Policy, key: jax.Array, obs: list[jax.Array], action_mask: jax.Array
+) -> tuple[jax.Array, Decision]:
+    key, act_key = jax.random.split(key)
+    return key, algorithm.act(policy, obs, action_mask, act_key)
+
+
+class HostActor:
+    def __init__(self, algorithm: PPO, key: jax.Array) -> None:
+        self._algorithm, self._key, self._spec = algorithm, key, algorithm.actor.spec
+
+    def act(self, policy: Policy, groups: Sequence[DecisionSteps]) -> list[tuple[np.ndarray, Decision]]:
+        """Each group's joined action mask and its decision, in NumPy."""
+        size = power_of_two(max(sum(map(len, groups)), _FEWEST_ROWS))
+        obs = [np.zeros((size, *sensor.shape), np.float32) for sensor in self._spec.observation_specs]
+        action_mask = np.zeros((size, sum(self._spec.action_spec.discrete_branches)), bool)
+        places, end = [], 0
+        for group in groups:
+            places.append(rows := slice(end, end := end + len(group)))
+            for padded, values in zip(obs, group.obs, strict=True):
+                padded[rows] = values
+            if group.action_mask:
+                np.concatenate(group.action_mask, axis=1, out=action_mask[rows])
+        self._key, decision = _act(self._algorithm, policy, self._key, obs, action_mask)
+        leaves, structure = jax.tree.flatten(decision)
+        leaves = [np.asarray(leaf) for leaf in leaves]
+        return [(action_mask[rows], jax.tree.unflatten(structure, [leaf[rows] for leaf in leaves])) for rows in places]

@@ -1,0 +1,127 @@
+"""One behavior in one run: its state, its step count, and what is due at which step. Both drivers use it."""
+
+import collections
+import functools
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxagents.algos.learning import SKIPPED, LearnerState
+from jaxagents.algos.ppo import PPO, Coefficients
+from jaxagents.config.behavior import BehaviorSettings
+from jaxagents.config.settings import RunSettings
+from jaxagents.config.yaml_file import dump_yaml
+from jaxagents.env.unity.channels import StatsAggregationMethod
+from jaxagents.export.model import to_onnx
+from jaxagents.log import logger
+from jaxagents.run import saving, start, statistics
+from jaxagents.run.assemble import assemble
+from jaxagents.run.checkpoint import Checkpoint, to_arrays
+from jaxagents.run.collector import Episodes
+from jaxagents.run.tensorboard import EventFile
+from jaxagents.run.timers import Timers
+from jaxagents.specs import BehaviorSpec
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _init(algorithm: PPO, key: jax.Array) -> LearnerState:
+    return algorithm.init(key)
+
+
+class Learner:
+    """Building one loads and checks, but writes nothing until `open`."""
+
+    def __init__(
+        self, name: str, spec: BehaviorSpec, settings: BehaviorSettings, run: RunSettings, timers: Timers
+    ) -> None:
+        self.name, self.spec, self.settings = name, spec, settings
+        self.algorithm, self._schedule, self.pace = assemble(name, spec, settings)
+        self._seed, self._timers = run.env_settings.seed, timers
+        self._folder, self._inference = start.run_folder(run.checkpoint_settings), run.checkpoint_settings.inference
+        self.step = 0
+        fresh = _init(self.algorithm, self.key("init"))
+        state, self.step, self.gradient_steps = start.starting_point(
+            name, self.algorithm.actor, fresh, settings, run.checkpoint_settings
+        )
+        self.state: LearnerState = jax.device_put(state)
+        to_onnx(self.algorithm.actor, self.state.policy)  # If it cannot export, say so now rather than hours in.
+        self.statistics = statistics.Statistics()
+        self._latest_returns: collections.deque[float] = collections.deque(maxlen=100)
+        self._saved_step = self.step
+
+    def open(self) -> None:
+        self._events = EventFile(self._folder.behavior(self.name), self.step)
+        self._events.write_text(self.step, "Hyperparameters", dump_yaml(self.settings.model_dump()))
+
+    def close(self) -> None:
+        self._events.close()
+
+    def generator(self, purpose: str) -> np.random.Generator:
+        """Random numbers that depend on the run's seed, the behavior, the step and the purpose, and nothing else."""
+        return np.random.default_rng([self._seed, zlib.crc32(f"{self.name}/{purpose}".encode()), self.step])
+
+    def key(self, purpose: str) -> jax.Array:
+        return jax.random.PRNGKey(self.generator(purpose).integers(1 << 31))
+
+    @property
+    def training(self) -> bool:
+        return not self._inference and self.step <= self.settings.max_steps
+
+    def coefficients(self, steps_ahead: int = 0) -> Coefficients:
+        return self._schedule.at(min((self.step + steps_ahead) / max(self.settings.max_steps, 1), 1.0))
+
+    def record_episodes(self, episodes: Episodes) -> None:
+        self.statistics.add(statistics.REWARD, episodes.reward, StatsAggregationMethod.HISTOGRAM)
+        self.statistics.add(statistics.LENGTH, episodes.length)
+        strength = self.settings.reward_signals["extrinsic"].strength
+        self.statistics.add("Policy/Extrinsic Reward", strength * (episodes.reward + episodes.group_reward))
+        self._latest_returns.extend(episodes.reward.tolist())
+
+    def record_update(self, state: LearnerState, metrics: Mapping[str, Any], gradient_steps: int) -> None:
+        """`metrics` are means over the update's gradient steps."""
+        self.state = state
+        self.gradient_steps += gradient_steps
+        values = {tag: float(value) for tag, value in metrics.items()}
+        if skipped := round(values.pop(SKIPPED) * gradient_steps):
+            logger.warning(
+                f"{self.name}: skipped {skipped} of {gradient_steps} gradient steps, which were not finite. "
+                "Look for huge rewards or observations, or lower learning_rate."
+            )
+        for tag, value in values.items():
+            self.statistics.add(tag, value)
+
+    def advance(self, steps: int) -> None:
+        """Counts steps, and writes a summary on passing a multiple of `summary_freq`."""
+        before, every = self.step, self.settings.summary_freq
+        self.step += steps
+        if self.step // every > before // every:
+            self._summarize(self.step // every * every)
+
+    def save_if_due(self) -> None:
+        every = self.settings.steps_between_checkpoints
+        if self.training and self.step // every > self._saved_step // every:
+            self.save()
+
+    def save(self) -> None:
+        """Writes a checkpoint and a model, unless the run is inference."""
+        if self._inference:
+            return
+        with self._timers("checkpoint"):
+            reward = float(np.mean(self._latest_returns)) if self._latest_returns else None
+            actor, arrays = self.algorithm.actor, to_arrays(self.state)
+            checkpoint = Checkpoint(self.name, self.step, self.gradient_steps, reward, actor, arrays)
+            saving.save(self._folder, checkpoint, self.settings.keep_checkpoints)
+            self._saved_step = self.step
+
+    def _summarize(self, step: int) -> None:
+        summary, training = self.statistics.take(), not self._inference and step <= self.settings.max_steps
+        self._events.write_summary(step, summary)
+        logger.info(statistics.summary_line(self.name, step, self._timers.elapsed, summary, training))
+        series = {tag: statistic.values for tag, statistic in summary.items()}
+        for tag, values in (series | {"Step": np.array(step), "Is Training": np.array(training)}).items():
+            if np.isfinite(values).all():
+                self._timers.gauge(f"{self.name}.{tag}.mean", float(values.mean()))
+                self._timers.gauge(f"{self.name}.{tag}.sum", float(values.sum()))

@@ -1,0 +1,64 @@
+"""The Unity players that a run's settings ask for, and how often they may be restarted."""
+
+import collections
+import sys
+import time
+from pathlib import Path
+
+from jaxagents.config.settings import EnvSettings, RunSettings
+from jaxagents.env.builtin import find_task
+from jaxagents.env.unity.launcher import Launch, find_executable
+
+BUILTIN, PLAYER = "builtin:", "player:"
+
+
+def task_name(env_path: str | None) -> str | None:
+    """The built-in task that `builtin:TASK` or `player:TASK` names. Raises if there is no such task."""
+    if not env_path or not env_path.startswith((BUILTIN, PLAYER)):
+        return None
+    name = env_path.partition(":")[2]
+    find_task(name)
+    return name
+
+
+def player_command(env_path: str) -> tuple[str, ...]:
+    if task := task_name(env_path):
+        return sys.executable, "-m", "jaxagents", "player", task
+    return (str(find_executable(env_path)),)
+
+
+def launches(settings: RunSettings, log_folder: Path, editor_port: int) -> list[Launch]:
+    env, engine = settings.env_settings, settings.engine_settings
+    command = player_command(env.env_path) if env.env_path else None
+    return [
+        Launch(
+            command,
+            port=env.base_port + worker if command else editor_port,
+            worker_id=worker,
+            seed=env.seed + worker,
+            num_areas=env.num_areas,
+            no_graphics=engine.no_graphics or (engine.no_graphics_monitor and worker > 0),
+            arguments=tuple(env.env_args or ()),
+            log_folder=log_folder,
+            show_output=settings.debug,
+        )
+        for worker in range(env.num_envs)
+    ]
+
+
+class Restarts:
+    """Counts each player's restarts against the limits."""
+
+    def __init__(self, settings: EnvSettings) -> None:
+        self._settings = settings
+        self._times: dict[int, list[float]] = collections.defaultdict(list)
+
+    def claim(self, player: int) -> str | None:
+        """Counts one more restart, or gives the flag that forbids it."""
+        limits, times, now = self._settings, self._times[player], time.monotonic()
+        if 0 <= limits.max_lifetime_restarts <= len(times):
+            return "--max-lifetime-restarts"
+        if 0 <= limits.restarts_rate_limit_n <= sum(now - then < limits.restarts_rate_limit_period_s for then in times):
+            return "--restarts-rate-limit-n"
+        times.append(now)
+        return None

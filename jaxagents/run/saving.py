@@ -1,0 +1,68 @@
+"""Writing checkpoints with their models, keeping the newest, and listing them in `training_status.json`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxagents.errors import JaxAgentsError
+from jaxagents.export.model import to_onnx
+from jaxagents.log import logger
+from jaxagents.run.checkpoint import Checkpoint
+from jaxagents.run.folder import LATEST, RunFolder, write_atomically
+from jaxagents.version import __version__
+
+
+def export(checkpoint: Checkpoint, *paths: Path) -> None:
+    model = to_onnx(checkpoint.actor, checkpoint.policy()).SerializeToString()
+    for path in paths:
+        write_atomically(path, model)
+    logger.info(f"Exported {paths[-1]} at step {checkpoint.step}.")
+
+
+def save(folder: RunFolder, checkpoint: Checkpoint, keep: int) -> None:
+    """The checkpoint goes first, so that a failed export loses nothing. `keep` of 0 or less keeps all."""
+    name, data = checkpoint.behavior, checkpoint.to_bytes()
+    numbered = folder.checkpoint(name, checkpoint.step)
+    write_atomically(numbered, data)
+    write_atomically(folder.latest(name), data)
+    export(checkpoint, numbered.with_suffix(".onnx"), folder.model(name))
+    paths = folder.checkpoints(name)
+    for path in paths[: paths.index(numbered) + 1][: -keep if keep > 0 else 0]:
+        path.with_suffix(".onnx").unlink(missing_ok=True)
+        path.unlink()
+    write_atomically(folder.status, json.dumps(_status(folder), indent=4).encode())
+
+
+def _status(folder: RunFolder) -> dict[str, Any]:
+    """Derived from the files each time, so it cannot disagree with them. Nothing reads it back."""
+    status: dict[str, Any] = {}
+    for latest in sorted(folder.path.glob(f"*/{LATEST}")):
+        if final := _header(latest):
+            name = final.behavior
+            headers = [(_header(path), path) for path in folder.checkpoints(name)]
+            status[name] = {
+                "checkpoints": [_record(header, path, path.with_suffix(".onnx")) for header, path in headers if header],
+                "final_checkpoint": _record(final, latest, folder.model(name)),
+                "gradient_steps": final.gradient_steps,
+            }
+    versions = {"stats_format_version": "0.3.0", "jaxagents_version": __version__, "jax_version": jax.__version__}
+    return status | {"metadata": versions}
+
+
+def _header(path: Path) -> Checkpoint | None:
+    try:
+        return Checkpoint.read(path, arrays=False)
+    except JaxAgentsError:
+        return None  # An old, damaged file must not stop a run.
+
+
+def _record(checkpoint: Checkpoint, path: Path, model: Path) -> dict[str, Any]:
+    return {
+        "steps": checkpoint.step,
+        "file_path": str(model),
+        "reward": checkpoint.reward,
+        "creation_time": path.stat().st_mtime,
+        "auxillary_file_paths": [str(path)],  # ML-Agents' spelling.
+    }

@@ -1,0 +1,111 @@
+"""One run, from its first behavior to its last file, whichever driver steps it."""
+
+import contextlib
+import json
+import signal
+import threading
+from collections.abc import Iterable
+from typing import Any, Self
+
+from jaxagents.config.behavior import BehaviorSettings
+from jaxagents.config.block import suggestion
+from jaxagents.config.settings import RunSettings
+from jaxagents.config.yaml_file import dump_yaml
+from jaxagents.errors import ConfigError
+from jaxagents.log import logger
+from jaxagents.run import start
+from jaxagents.run.folder import write_atomically
+from jaxagents.run.learner import Learner
+from jaxagents.run.progress import ProgressBars
+from jaxagents.run.timers import Timers
+from jaxagents.specs import BehaviorSpec
+from jaxagents.version import __version__
+
+
+class Session:
+    """Holds the learners. As a context manager it turns Ctrl-C into a request to stop, and saves on any exit."""
+
+    def __init__(self, settings: RunSettings) -> None:
+        self.settings, self.folder = settings, start.run_folder(settings.checkpoint_settings)
+        self.learners: dict[str, Learner] = {}
+        self.timers, self.interrupted = Timers(), False
+        self._bars, self._cleanup = ProgressBars(), contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self._cleanup.callback(signal.signal, number, signal.signal(number, self._interrupt))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._cleanup:  # It runs every callback, so one behavior's failure to save spares the others.
+            self._bars.close()
+
+    def _interrupt(self, *_: Any) -> None:
+        if self.interrupted:
+            raise KeyboardInterrupt
+        self.interrupted = True
+
+    def running(self) -> bool:
+        """Whether to take another step. It also brings the progress bars up to date."""
+        inference = self.settings.checkpoint_settings.inference
+        for name, learner in self.learners.items():
+            self._bars.show(name, learner.step, None if inference else learner.settings.max_steps)
+        if self.interrupted:
+            logger.info("Interrupted, so stopping here. Interrupt again to quit without waiting.")
+            return False
+        return inference or not self.learners or any(learner.training for learner in self.learners.values())
+
+    def admit(self, specs: dict[str, BehaviorSpec]) -> list[Learner]:
+        """Makes learners for behaviors that appear together. If one is refused, the run's folder stays untouched."""
+        scene = [*self.learners, *specs]
+        with self.timers("setup"):
+            new = [
+                Learner(name, spec, self._settings_of(name, scene), self.settings, self.timers)
+                for name, spec in specs.items()
+            ]
+            if not self.learners:
+                self._open_folder()
+            for learner in new:
+                learner.open()
+                self._cleanup.callback(learner.close)
+                self._cleanup.callback(learner.save)
+                self.learners[learner.name] = learner
+        for learner in new:
+            sensors = ", ".join(str(sensor.shape) for sensor in learner.spec.observation_specs)
+            logger.info(f"Behavior {learner.name}. Observations: {sensors}. Actions: {learner.spec.action_spec}.")
+            if learner.settings.threaded:
+                logger.info(f"{learner.name} has 'threaded: true', but this version learns between steps instead.")
+        return new
+
+    def _settings_of(self, name: str, scene: list[str]) -> BehaviorSettings:
+        listed, defaults = self.settings.behaviors, self.settings.default_settings
+        if name in listed:
+            return listed[name]
+        unmatched = [entry for entry in listed if entry not in scene]
+        sides = f"The scene has: {_names(scene)}. The config has: {_names(listed)}.{suggestion(name, unmatched)}"
+        if defaults is None:
+            raise ConfigError(
+                f"The config has no entry for behavior {name!r}. {sides} Make the key under 'behaviors:' equal to the "
+                "Behavior Name in Unity, or add 'default_settings:'."
+            )
+        if unmatched:
+            logger.warning(f"Behavior {name!r} is not listed, so it uses default_settings. {sides}")
+        return defaults
+
+    def _open_folder(self) -> None:
+        flags = self.settings.checkpoint_settings
+        if flags.force and not (flags.resume or flags.inference):
+            self.folder.clear()
+        if not (flags.inference and self.folder.configuration.exists()):
+            header = f"# Resolved by jaxagents {__version__}. Configuration format 1.\n"
+            write_atomically(self.folder.configuration, (header + dump_yaml(self.settings.model_dump())).encode())
+        if not (flags.inference and self.folder.timers.exists()):
+            self._cleanup.callback(self._write_timers)
+
+    def _write_timers(self) -> None:
+        write_atomically(self.folder.timers, json.dumps(self.timers.tree(), indent=4).encode())
+
+
+def _names(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names)) or "none"

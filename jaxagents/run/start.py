@@ -1,0 +1,98 @@
+"""Where a run and its behaviors start from: nothing, their own checkpoints, or another run's."""
+
+from pathlib import Path
+
+from jaxagents.algos.learning import LearnerState
+from jaxagents.config.behavior import BehaviorSettings
+from jaxagents.config.settings import CheckpointSettings
+from jaxagents.errors import ConfigError
+from jaxagents.log import logger
+from jaxagents.nets.actor import Actor
+from jaxagents.run.checkpoint import Checkpoint, to_arrays
+from jaxagents.run.folder import CHECKPOINT_SUFFIX, LATEST, RunFolder
+
+
+def run_folder(settings: CheckpointSettings, run_id: str | None = None) -> RunFolder:
+    return RunFolder(Path(settings.results_dir).expanduser() / (run_id or settings.run_id))
+
+
+def require_free_folder(settings: CheckpointSettings) -> None:
+    """Raises if a fresh run would mix with an earlier one."""
+    folder = run_folder(settings)
+    if not (settings.resume or settings.force) and folder.results():
+        raise ConfigError(
+            f"{folder.path} already holds a run. Continue it with --resume, replace it with --force, "
+            "or choose another --run-id."
+        )
+
+
+def require_earlier_run(settings: CheckpointSettings) -> None:
+    """Raises unless the run to resume or to initialise from has a checkpoint."""
+    if not (settings.resume or settings.initialize_from):
+        return
+    folder = run_folder(settings, settings.initialize_from)
+    purpose = "resume" if settings.resume else "initialize from"
+    if not settings.resume and folder.path.resolve() == run_folder(settings).path.resolve():
+        raise ConfigError("A run cannot be initialized from itself. Use --resume, or choose another --run-id.")
+    if not any(folder.path.glob(f"*/{LATEST}")):
+        if any(folder.path.glob("*/checkpoint.pt")):
+            raise ConfigError(f"Cannot {purpose} {folder.path}: this version cannot load ML-Agents' .pt checkpoints.")
+        raise ConfigError(f"Cannot {purpose} {folder.path}: it holds no checkpoint. Check the id and --results-dir.")
+
+
+def initial_checkpoint(name: str, behavior: BehaviorSettings, settings: CheckpointSettings) -> Path | None:
+    """The file that `init_path` and `initialize_from` name for a behavior, if they name one."""
+    earlier = run_folder(settings, settings.initialize_from) if settings.initialize_from else None
+    if not behavior.init_path:
+        return earlier.latest(name) if earlier else None
+    path = Path(behavior.init_path.replace("\\", "/")).expanduser()  # Configs travel from Windows.
+    if earlier and len(path.parts) == 1:
+        path = earlier.behavior(name) / path
+    # A config written for ML-Agents names the .pt file in whose place we write ours.
+    return ours if path.suffix == ".pt" and (ours := path.with_suffix(CHECKPOINT_SUFFIX)).is_file() else path
+
+
+def starting_point(
+    name: str, actor: Actor, fresh: LearnerState, behavior: BehaviorSettings, settings: CheckpointSettings
+) -> tuple[LearnerState, int, int]:
+    """A behavior's first state, step and count of gradient steps. Resuming beats `init_path`."""
+    if settings.resume and (path := run_folder(settings).latest(name)).exists():
+        return _resume(path, actor, fresh)
+    if initial := initial_checkpoint(name, behavior, settings):
+        return _initialize(initial, fresh), 0, 0
+    if settings.resume or settings.inference:
+        logger.warning(f"Behavior {name!r} has no checkpoint to load, so it starts from random weights.")
+    return fresh, 0, 0
+
+
+def _resume(path: Path, actor: Actor, fresh: LearnerState) -> tuple[LearnerState, int, int]:
+    checkpoint = Checkpoint.read(path)
+    state, misfits = checkpoint.restore(fresh)
+    misfits += [f"{name} is saved but not needed" for name in sorted(set(checkpoint.arrays) - set(to_arrays(fresh)))]
+    saved, now = ([sensor.shape for sensor in each.spec.observation_specs] for each in (checkpoint.actor, actor))
+    if saved != now:
+        misfits.insert(0, f"the sensors were {saved} and are {now}")
+    if misfits:
+        raise ConfigError(
+            f"Cannot resume from {path}, because the network or the behavior has changed: {_listed(misfits)}. Undo the "
+            "change, or keep what fits with --initialize-from under a new --run-id."
+        )
+    logger.info(f"Resuming {checkpoint.behavior} from step {checkpoint.step}.")
+    return state, checkpoint.step, checkpoint.gradient_steps
+
+
+def _initialize(path: Path, fresh: LearnerState) -> LearnerState:
+    state, misfits = Checkpoint.read(path).restore(fresh)
+    logger.info(f"Initializing from {path}.")
+    if misfits:
+        logger.warning(f"Not everything in {path} fits, so the optimizer and these start afresh: {_listed(misfits)}.")
+        # A normaliser's count or an optimizer's moments mean nothing without the arrays that they go with.
+        pairs = zip(state.policy.normalizer.sensors, fresh.policy.normalizer.sensors, strict=True)
+        sensors = tuple(new if new and loaded and loaded.mean is new.mean else loaded for loaded, new in pairs)
+        policy = state.policy.replace(normalizer=state.policy.normalizer.replace(sensors=sensors))
+        state = state.replace(policy=policy, opt_state=fresh.opt_state)
+    return state.replace(key=fresh.key)
+
+
+def _listed(misfits: list[str]) -> str:
+    return "; ".join([line for line in misfits if not line.startswith("opt_state/")] or misfits)

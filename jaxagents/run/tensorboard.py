@@ -1,0 +1,54 @@
+"""TensorBoard's event files. Messages are built by hand because `add_scalar` rewrites tags that hold spaces."""
+
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.summary_pb2 import Summary
+from tensorboardX.record_writer import RecordWriter
+from tensorboardX.summary import make_histogram, text
+
+from jaxagents.env.unity.channels import StatsAggregationMethod
+from jaxagents.run.statistics import Statistic
+
+_BINS = 30
+
+
+class EventFile:
+    """Writes in the caller's thread, and flushes each event."""
+
+    def __init__(self, folder: Path, first_step: int) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        seconds, nanoseconds = divmod(time.time_ns(), 10**9)  # TensorBoard reads the files in the order of their names.
+        self._file = RecordWriter(
+            str(folder.absolute() / f"events.out.tfevents.{seconds}.{nanoseconds:09}.{os.getpid()}")
+        )
+        self._write(file_version="brain.Event:2")
+        if first_step:  # Hides whatever an earlier process logged after the checkpoint that we resume from.
+            self._write(step=first_step + 1, session_log=SessionLog(status=SessionLog.START))
+
+    def write_summary(self, step: int, summary: Mapping[str, Statistic]) -> None:
+        message = Summary()
+        for tag, statistic in summary.items():
+            message.value.add(tag=tag, simple_value=statistic.scalar)
+            finite = statistic.values[np.isfinite(statistic.values)]
+            if statistic.method is StatsAggregationMethod.HISTOGRAM and len(finite):
+                # Whole float32 steps keep the bins wider than float64 can resolve.
+                message.value.add(
+                    tag=f"{tag}_hist", histo=make_histogram(finite.astype(np.float32).astype(float), _BINS)
+                )
+        self._write(step=step, summary=message)
+
+    def write_text(self, step: int, tag: str, content: str) -> None:
+        self._write(step=step, summary=text(tag, "".join(f"    {line}\n" for line in content.splitlines())))
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _write(self, **fields: Any) -> None:
+        self._file.write(Event(wall_time=time.time(), **fields).SerializeToString())
+        self._file.flush()

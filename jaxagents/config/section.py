@@ -61,7 +61,7 @@ class Section(pydantic.BaseModel):
     @classmethod
     def explain_unknown(cls, key: str, block: Block) -> str:
         """The likely fix for a key that this section does not have."""
-        homes = sorted(set(_homes(key)))
+        homes = list(dict.fromkeys(_homes(key)))
         if homes:
             return f" It belongs under {' or '.join(homes)}; check the indentation."
         return suggestion(key, cls.model_fields) or f" The settings here are: {', '.join(cls.model_fields)}."

@@ -43,7 +43,7 @@ class Learner:
         self._folder, self._inference = start.run_folder(run.checkpoint_settings), run.checkpoint_settings.inference
         self.step = 0
         fresh = _init(self.algorithm, self.key("init"))
-        state, self.step, self.gradient_steps = start.starting_point(
+        state, self.step, self.gradient_steps, self._earlier_reward = start.starting_point(
             name, self.algorithm.actor, fresh, settings, run.checkpoint_settings
         )
         self.state: LearnerState = jax.device_put(state)
@@ -110,7 +110,7 @@ class Learner:
         if self._inference:
             return
         with self._timers("checkpoint"):
-            reward = float(np.mean(self._latest_returns)) if self._latest_returns else None
+            reward = float(np.mean(self._latest_returns)) if self._latest_returns else self._earlier_reward
             actor, arrays = self.algorithm.actor, to_arrays(self.state)
             checkpoint = Checkpoint(self.name, self.step, self.gradient_steps, reward, actor, arrays)
             saving.save(self._folder, checkpoint, self.settings.keep_checkpoints)

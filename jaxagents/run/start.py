@@ -1,6 +1,7 @@
 """Where a run and its behaviors start from: nothing, their own checkpoints, or another run's."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from jaxagents.algos.learning import LearnerState
 from jaxagents.config.behavior import BehaviorSettings
@@ -10,6 +11,13 @@ from jaxagents.log import logger
 from jaxagents.nets.actor import Actor
 from jaxagents.run.checkpoint import Checkpoint, to_arrays
 from jaxagents.run.folder import CHECKPOINT_SUFFIX, LATEST, RunFolder
+
+
+class Start(NamedTuple):
+    state: LearnerState
+    step: int = 0
+    gradient_steps: int = 0
+    reward: float | None = None
 
 
 def run_folder(settings: CheckpointSettings, run_id: str | None = None) -> RunFolder:
@@ -54,18 +62,18 @@ def initial_checkpoint(name: str, behavior: BehaviorSettings, settings: Checkpoi
 
 def starting_point(
     name: str, actor: Actor, fresh: LearnerState, behavior: BehaviorSettings, settings: CheckpointSettings
-) -> tuple[LearnerState, int, int]:
-    """A behavior's first state, step and count of gradient steps. Resuming beats `init_path`."""
+) -> Start:
+    """Resuming beats `init_path`."""
     if settings.resume and (path := run_folder(settings).latest(name)).exists():
         return _resume(path, actor, fresh)
     if initial := initial_checkpoint(name, behavior, settings):
-        return _initialize(initial, fresh), 0, 0
+        return Start(_initialize(initial, fresh))
     if settings.resume or settings.inference:
         logger.warning(f"Behavior {name!r} has no checkpoint to load, so it starts from random weights.")
-    return fresh, 0, 0
+    return Start(fresh)
 
 
-def _resume(path: Path, actor: Actor, fresh: LearnerState) -> tuple[LearnerState, int, int]:
+def _resume(path: Path, actor: Actor, fresh: LearnerState) -> Start:
     checkpoint = Checkpoint.read(path)
     state, misfits = checkpoint.restore(fresh)
     misfits += [f"{name} is saved but not needed" for name in sorted(set(checkpoint.arrays) - set(to_arrays(fresh)))]
@@ -78,7 +86,7 @@ def _resume(path: Path, actor: Actor, fresh: LearnerState) -> tuple[LearnerState
             "change, or keep what fits with --initialize-from under a new --run-id."
         )
     logger.info(f"Resuming {checkpoint.behavior} from step {checkpoint.step}.")
-    return state, checkpoint.step, checkpoint.gradient_steps
+    return Start(state, checkpoint.step, checkpoint.gradient_steps, checkpoint.reward)
 
 
 def _initialize(path: Path, fresh: LearnerState) -> LearnerState:

@@ -1,0 +1,25 @@
+import jax
+import numpy as np
+import pytest
+
+from jaxagents.algos.returns import Scores, lambda_returns, standardize
+
+
+@pytest.mark.parametrize("length", [1, 2, 7, 8, 9, 300])
+@pytest.mark.parametrize("lambd", [0.0, 0.95, 1.0])
+def test_lambda_returns_match_a_float64_loop(length, lambd):
+    rng, gamma = np.random.default_rng(length), np.array([0.99, 0.5])
+    reward, value, next_value = rng.normal(size=(3, length, 3, 2))
+    continues = rng.random((length, 3)) < [0.6, 0.97, 1.0]
+    expected, advantage = np.empty_like(value), np.zeros((3, 2))
+    for t in reversed(range(length)):
+        advantage = reward[t] + gamma * next_value[t] - value[t] + gamma * lambd * continues[t, :, None] * advantage
+        expected[t] = advantage + value[t]
+    scores = Scores(reward, value, next_value, continues, np.ones_like(continues))
+    np.testing.assert_allclose(jax.jit(lambda_returns)(scores, gamma, lambd), expected, atol=1e-4)
+
+
+def test_standardising_uses_the_population_deviation_of_valid_rows():
+    values, valid = np.array([[1.0, 2.0, 6.0, 1e9]]), np.array([[True, True, True, False]])
+    np.testing.assert_allclose(standardize(values, valid), [np.array([-2, -1, 3, 0]) / np.sqrt(14 / 3)], rtol=1e-6)
+    assert not standardize(np.ones((1, 4)), valid).any()

@@ -1,0 +1,43 @@
+import os
+import socket
+from pathlib import Path
+
+import jax
+import pytest
+
+jax.config.update("jax_default_matmul_precision", "highest")  # Accelerators round matrix products by default.
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """Real files from public projects, which lie beside the repository when they are available."""
+    path = Path(__file__).parents[2] / "shared" / "corpus"
+    if not path.is_dir():
+        pytest.skip("the corpus is not beside the repository")
+    return path
+
+
+@pytest.fixture(scope="session")
+def peer():
+    """The `bin` folder of an environment that holds ML-Agents 1.1.0."""
+    if "MLAGENTS_BIN" not in os.environ:
+        pytest.skip("MLAGENTS_BIN is not set")
+    return Path(os.environ["MLAGENTS_BIN"])
+
+
+@pytest.fixture
+def port():
+    """A free port whose successor is free too."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as first:
+            number = first.getsockname()[1]
+            try:
+                socket.create_server(("127.0.0.1", number + 1)).close()
+            except (OSError, OverflowError):
+                continue
+            return number
+
+
+@pytest.fixture(autouse=True)
+def _work_in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

@@ -1,0 +1,120 @@
+import json
+import struct
+
+import numpy as np
+import pytest
+from google.protobuf import descriptor_pb2
+from grpc_tools import protoc
+
+from jaxagents.env import ActionSpec, ActionTuple, UnityObservationException
+from jaxagents.env.source import Reply, split_team
+from jaxagents.env.unity import codec, protocol
+from tests.support import ROOT, vector_spec
+
+Agent = protocol.message_class("Agent")
+
+
+def agent(values=(0.0, 0.0), **fields):
+    return Agent(observations=[{"floats": {"data": struct.pack(f"<{len(values)}f", *values)}}], **fields)
+
+
+def test_the_compiled_descriptor_matches_the_proto_file(tmp_path):
+    folder = ROOT / "jaxagents" / "env" / "unity"
+    assert protoc.main(["protoc", f"-I{folder}", f"-o{tmp_path / 'fresh'}", "protocol.proto"]) == 0
+    fresh, shipped = (path.read_bytes() for path in (tmp_path / "fresh", folder / "protocol.binpb"))
+    assert descriptor_pb2.FileDescriptorSet.FromString(fresh) == descriptor_pb2.FileDescriptorSet.FromString(shipped)
+
+
+def test_replies_match_known_bytes():
+    assert codec.encode_reply(Reply({})).hex(" ") == "0a 03 08 c8 01 1a 02 0a 00"
+    assert codec.encode_reply(Reply({}, reset=True)).hex(" ") == "0a 03 08 c8 01 1a 04 0a 02 20 01"
+    assert protocol.CLOSE.hex(" ") == "0a 03 08 90 03"
+
+
+def test_an_action_has_its_field_numbers_and_old_players_get_the_deprecated_one():
+    reply = Reply({"A": ActionTuple(np.array([[1.0]]), np.array([[0, 300]]))})
+    current = b"\x32\x04" + struct.pack("<f", 1) + b"\x3a\x03\x00\xac\x02"
+    assert codec.encode_reply(reply).endswith(b"\x0a\x0b" + current)
+    assert codec.encode_reply(reply, deprecated_actions=True).endswith(
+        b"\x0a\x0c" + struct.pack("<3f", 1, 0, 300) + current
+    )
+
+
+def test_entries_split_into_decisions_and_terminals_in_order():
+    entries = [
+        agent((1, 2), id=5, done=True, interrupted=True, reward=-1),
+        agent((3, 4), id=5, action_mask=bytes([0, 1, 0, 1, 0]), group_id=2, group_reward=0.5),
+        agent((5, 6), id=0, reward=2),
+        agent((7, 8), id=3, action_mask=b"\x01"),
+    ]
+    decisions, terminals = codec.decode_steps("A", vector_spec([2], branches=(3, 2)), entries)
+    assert (list(decisions), list(terminals)) == ([5, 0, 3], [5])
+    assert decisions.obs[0].tolist() == [[3, 4], [5, 6], [7, 8]]
+    assert [branch.tolist() for branch in decisions[5].action_mask] == [[False, True, False], [True, False]]
+    assert not any(branch[1:].any() for branch in decisions.action_mask)
+    assert (decisions[5].group_id, decisions[5].group_reward, decisions[0].reward) == (2, 0.5, 2)
+    assert (terminals[5].interrupted, terminals[5].reward, terminals[5].obs[0].tolist()) == (True, -1, [1, 2])
+    assert 9 not in decisions
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        (agent((0, np.nan), id=4), r"agent 4: sensor 0 \(sensor0\) holds NaN"),
+        (agent(id=4, reward=np.inf, done=True), "agent 4: the reward holds NaN or infinity"),
+        (agent((1, 2, 3)), r"has shape \(2,\), but an agent sent 3 values"),
+        (Agent(), "began with 1 sensors"),
+    ],
+)
+def test_bad_entries_are_named(entry, message):
+    with pytest.raises(UnityObservationException, match=message):
+        codec.decode_steps("A", vector_spec([2], 1), [agent(), entry])
+
+
+def test_team_suffixes():
+    names = ["My Agent?team=12", "Plain", "Why?", "A?team=-1"]
+    assert list(map(split_team, names)) == [("My Agent", 12), ("Plain", 0), ("Why?", 0), ("A", -1)]
+
+
+def messages(data, start):
+    """Length-prefixed messages from `start` on."""
+    while True:
+        size = shift = 0
+        while True:
+            size, shift, start = size | (data[start] & 127) << shift, shift + 7, start + 1
+            if data[start - 1] < 128:
+                break
+        yield data[start : (start := start + size)]
+
+
+def test_real_unity_messages_decode_to_the_sums_that_ml_agents_reads(corpus):
+    checked = 0
+    for name, expected in json.loads((corpus / "demos" / "expected.json").read_text()).items():
+        if "error" in expected or any(len(shape) > 2 for shape in expected["observation_shapes"]):
+            continue
+        stream = messages((corpus / "demos" / name).read_bytes(), 33)
+        behavior = protocol.message_class("Behavior").FromString(next(stream))
+        records = [protocol.message_class("Record").FromString(next(stream)) for _ in range(expected["pairs"])]
+        spec = codec.decode_spec(behavior, records[0].agent)
+        decisions, terminals = both = codec.decode_steps(name, spec, [record.agent for record in records])
+
+        assert spec.action_spec == ActionSpec(**expected["action_spec"])
+        assert [list(sensor.shape) for sensor in spec.observation_specs] == expected["observation_shapes"]
+        assert [sensor.name for sensor in spec.observation_specs] == expected["observation_names"]
+        assert [list(sensor.dimension_property) for sensor in spec.observation_specs] == expected[
+            "dimension_properties"
+        ]
+        assert (len(terminals), terminals.interrupted.sum()) == (
+            expected["episodes_done"],
+            expected["episodes_interrupted"],
+        )
+        sums = [np.concatenate(parts).sum(dtype=float) for parts in zip(decisions.obs, terminals.obs, strict=True)]
+        np.testing.assert_allclose(sums, expected["observation_sums"], rtol=1e-9)
+        np.testing.assert_allclose(sum(steps.reward.sum(dtype=float) for steps in both), expected["reward_sum"])
+        stale = sum(sum(record.agent.action_mask) for record in records if record.agent.done)
+        assert sum(branch.sum() for branch in decisions.action_mask or ()) + stale == expected["masked_entries"]
+        for field, key in (("continuous", "continuous_actions"), ("deprecated", "vector_actions_deprecated")):
+            values = np.frombuffer(b"".join(getattr(record.action, field) for record in records), "<f4")
+            np.testing.assert_allclose(values.sum(dtype=float), expected["action_sums"][key])
+        checked += 1
+    assert checked == 8

@@ -1,0 +1,31 @@
+import jax
+import numpy as np
+import pytest
+
+from jaxagents import ObservationSpec
+from jaxagents.nets.normalizer import Moments, Normalizer
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_moments_follow_ml_agents_recurrence_and_ignore_padding(seed):
+    rng, moments = np.random.default_rng(seed), Moments.create(4)
+    count, mean, squares = 1, np.zeros(4), np.ones(4)
+    for share in (0.7, 0.0, 1.0, 0.1):
+        values = rng.normal([0, 1800, -3, 2], [1, 0.01, 10, 0], (5, 20, 4)).astype(np.float32)
+        valid = rng.random((5, 20)) < share
+        moments = jax.jit(Moments.absorb)(moments, np.where(valid[..., None], values, 1e30), valid)
+        rows = values[valid].astype(float)
+        count += len(rows)
+        new_mean = mean + (rows - mean).sum(0) / count
+        mean, squares = new_mean, squares + ((rows - new_mean) * (rows - mean)).sum(0)
+    assert moments.count == count
+    np.testing.assert_allclose(moments.mean, mean, rtol=1e-5, atol=1e-6)
+    np.testing.assert_allclose(moments.variance, squares / count, rtol=1e-4)
+    probe = np.array([100, 1800, -2, -100], np.float32)
+    np.testing.assert_allclose(moments(probe), np.clip((probe - mean) / np.sqrt(squares / count), -5, 5), atol=1e-4)
+
+
+@pytest.mark.parametrize(("enabled", "expected"), [(True, [5, 9]), (False, [9, 9])])
+def test_only_vector_sensors_are_normalised_and_only_on_request(enabled, expected):
+    normalizer = Normalizer.create([ObservationSpec((1,)), ObservationSpec((1, 1))], enabled=enabled)
+    assert [x.item() for x in normalizer([np.full((1, 1), 9.0), np.full((1, 1, 1), 9.0)])] == expected

@@ -1,0 +1,103 @@
+"""Helpers that several test modules share."""
+
+import collections
+import sys
+import threading
+from concurrent.futures import Future
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from jaxagents.env import (
+    ActionSpec,
+    ActionTuple,
+    BehaviorSpec,
+    BuiltinEnvironment,
+    DecisionSteps,
+    ObservationSpec,
+    TerminalSteps,
+)
+
+ROOT = Path(__file__).parents[1]
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="uses a shell script or a POSIX signal")
+
+
+def vector_spec(sizes, continuous=0, branches=()):
+    sensors = [ObservationSpec((size,), name=f"sensor{index}") for index, size in enumerate(sizes)]
+    return BehaviorSpec(sensors, ActionSpec(continuous, branches))
+
+
+def _columns(ids, obs, reward, group_reward):
+    reward, group_reward = (np.broadcast_to(np.float32(each), len(ids)) for each in (reward, group_reward))
+    columns = {"agent_id": np.array(ids, np.int32), "group_id": np.zeros(len(ids), np.int32)}
+    return columns | {"obs": [np.array(obs, np.float32)], "reward": reward, "group_reward": group_reward}
+
+
+def deciding(ids, obs, reward=0.0, group_reward=0.0, action_mask=None):
+    return DecisionSteps(action_mask=action_mask, **_columns(ids, obs, reward, group_reward))
+
+
+def ending(ids, obs, reward=0.0, group_reward=0.0, interrupted=False):
+    return TerminalSteps(interrupted=np.broadcast_to(interrupted, len(ids)), **_columns(ids, obs, reward, group_reward))
+
+
+def in_background(function, *args, **kwargs):
+    """A future for the call. Its thread cannot keep a failed test run from ending."""
+    future = Future()
+
+    def work():
+        try:
+            future.set_result(function(*args, **kwargs))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return future
+
+
+def script(path, body):
+    path = Path(path).absolute()
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+    return path
+
+
+def events(folder):
+    """A behavior's event files, as TensorBoard itself reads them."""
+    return EventAccumulator(str(folder), size_guidance={"scalars": 0}).Reload()
+
+
+def scalars(folder, tag):
+    return {event.step: event.value for event in events(folder).Scalars(tag)}
+
+
+def onnx_session(model):
+    return onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+
+
+def mean_return(task, model=None, decisions=1000):
+    """Of each agent's first episode on a built-in task, under an ONNX file or else at random."""
+    session, totals, finished = model and onnx_session(model), collections.Counter(), {}
+    with BuiltinEnvironment(task, seed=7, num_areas=8) as env:
+        env.reset()
+        ((name, spec),) = env.behavior_specs.items()
+        for _ in range(decisions):
+            agents, _ = env.get_steps(name)
+            if session is None:
+                action = spec.action_spec.random_action(len(agents))
+            elif spec.action_spec.is_continuous():
+                action = ActionTuple(continuous=session.run(["continuous_actions"], {"obs_0": agents.obs[0]})[0])
+            else:
+                feed = {"obs_0": agents.obs[0], "action_masks": 1 - np.hstack(agents.action_mask).astype(np.float32)}
+                action = ActionTuple(discrete=session.run(["discrete_actions"], feed)[0])
+            env.set_actions(name, action)
+            env.step()
+            agents, ended = env.get_steps(name)
+            for agent, step in ended.items():
+                finished.setdefault(agent, totals[agent] + float(step.reward))
+            totals.update(dict(zip(agents, agents.reward.tolist(), strict=True)))
+    assert len(finished) == len(totals)
+    return np.mean(list(finished.values()))

@@ -1,0 +1,124 @@
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+import jaxagents
+from jaxagents.__main__ import main
+from jaxagents.run.checkpoint import Checkpoint
+from jaxagents.run.devices import find_device
+from tests.support import mean_return, posix_only, scalars
+
+
+def failure(capsys, *argv):
+    with pytest.raises(SystemExit) as stop:
+        main(list(argv))
+    error = capsys.readouterr().err
+    assert stop.value.code == 1 and error.count("[ERROR]") == 1 and "Traceback" not in error
+    return error
+
+
+def write(config):
+    Path("c.yaml").write_text(yaml.safe_dump(config))
+    return "c.yaml"
+
+
+@pytest.mark.parametrize(("task", "enough"), [("3DBall", 95), ("Basic", 0.92)])
+def test_a_built_in_task_learns_with_no_config_and_its_model_scores_the_same(task, enough, capsys):
+    main(["train", "--env", f"builtin:{task}", "--seed", "1", "--time-scale", "5"])
+    *_, last = scalars(f"results/ppo/{task}", "Environment/Cumulative Reward").values()
+    assert last >= enough and mean_return(task, f"results/ppo/{task}.onnx") >= enough
+    main(["check", f"results/ppo/{task}.onnx"])
+    output = capsys.readouterr()
+    assert "meets Unity's rules" in output.out and "No effect on a built-in task: --time-scale" in output.err
+
+
+@pytest.mark.parametrize(
+    ("entry", "name"),
+    [
+        ({"trainer_type": "sac"}, "trainer_type: sac"),
+        ({"trainer_type": "poca"}, "trainer_type: poca"),
+        ({"network_settings": {"memory": {}}}, "network_settings.memory"),
+        ({"reward_signals": {"curiosity": {}}}, "reward_signals.curiosity"),
+        ({"self_play": {}}, "self_play"),
+        ({"behavioral_cloning": {"demo_path": "d"}}, "behavioral_cloning"),
+    ],
+)
+def test_features_that_do_not_exist_yet_are_refused_by_name(entry, name, capsys):
+    assert name in failure(capsys, "train", write({"behaviors": {"A": entry}}), "--env", "Missing")
+    assert name in failure(capsys, "train", write({"behaviors": {"A": {}, "Basic": entry}}), "--env", "builtin:Basic")
+
+
+def test_environment_parameters_are_refused_by_name(capsys):
+    assert "environment_parameters" in failure(capsys, "train", write({"environment_parameters": {"g": 1}}))
+
+
+def test_check_only_warns_about_what_this_machine_lacks(capsys):
+    entry = {"init_path": "old.safetensors", "reward_signals": {"gail": {"demo_path": "d.demo"}}}
+    config = {"behaviors": {"A": entry}, "env_settings": {"env_path": "Game"}, "torch_settings": {"device": "cuda:99"}}
+    main(["check", write({**config, "checkpoint_settings": {"resume": True}}), "--resolved"])
+    output = capsys.readouterr()
+    assert yaml.safe_load(output.out)["behaviors"]["A"]["max_steps"] == 500_000
+    for words in ("no checkpoint at old", "no demonstration", "no Unity build", "'cuda:99' is not", "Cannot resume"):
+        assert words in output.err
+
+
+def test_bad_input_gets_one_message(capsys):
+    Path("m.onnx").write_text("hello")
+    assert "not an ONNX model" in failure(capsys, "check", "m.onnx")
+    assert "absent.onnx" in failure(capsys, "check", "absent.onnx")
+    assert "c.yaml:1: nonsense" in failure(capsys, "check", write({"nonsense": 1}))
+    assert "cannot load .pt" in failure(capsys, "export", "checkpoint.pt")
+    assert "Choose from: 3DBall" in failure(capsys, "train", "--env", "builtin:../x")
+    assert "m.onnx" in failure(capsys, "train", "--env", "builtin:Basic", "--results-dir", "m.onnx")
+
+
+def test_an_unavailable_device_is_an_error_as_a_flag_and_a_warning_in_yaml(capsys):
+    assert "'cuda:99' is not available" in failure(
+        capsys, "train", "--env", "builtin:Basic", "--torch-device", "cuda:99"
+    )
+    config = {"default_settings": {"max_steps": 0}, "torch_settings": {"device": "cuda:99"}}
+    with pytest.raises(jaxagents.JaxAgentsError, match="no Unity build"):
+        jaxagents.learn(config, "Missing")
+    output = capsys.readouterr()
+    assert "Using the CPU" in output.err and "Running on cpu:0" in output.out
+    assert find_device("CPU:0").platform == "cpu"
+
+
+@posix_only
+@pytest.mark.parametrize(("env", "number"), [("player:Basic", signal.SIGINT), ("builtin:Basic", signal.SIGTERM)])
+def test_an_interrupt_saves_and_exports(env, number, port):
+    config = write({"behaviors": {"Basic": {"max_steps": 10**9, "summary_freq": 200}}})
+    command = [sys.executable, "-m", "jaxagents.train", config, "--env", env, "--base-port", str(port)]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True
+    ) as trainer:
+        assert any("Step: " in line for line in trainer.stdout)
+        os.killpg(trainer.pid, number)  # To the whole group, as a terminal sends it.
+        rest = trainer.communicate(timeout=60)[0]
+    assert trainer.returncode == 0 and "Interrupted" in rest and "Traceback" not in rest
+    assert Checkpoint.read(Path("results/ppo/Basic/checkpoint.safetensors")).step >= 200
+    assert Path("results/ppo/Basic.onnx").exists()
+
+
+def test_the_progress_bar_shows_only_on_a_terminal(capsys, monkeypatch):
+    from jaxagents.run.progress import ProgressBars
+
+    for terminal in ("0", "1"):
+        monkeypatch.setenv("TTY_COMPATIBLE", terminal)
+        monkeypatch.setenv("TERM", "xterm")
+        bars = ProgressBars()
+        for step in (0, 10, 20):
+            bars.show("[My] Agent", step, 100)
+        bars.close()
+        output = capsys.readouterr().out
+        assert all(words in output for words in ("[My] Agent", "20/100", "steps/s")) if terminal == "1" else not output
+
+
+def test_importing_starts_no_backend():
+    code = "import jaxagents.train, jaxagents.env, jax._src.xla_bridge as b; assert not b.backends_are_initialized()"
+    subprocess.run([sys.executable, "-c", code], check=True)

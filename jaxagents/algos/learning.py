@@ -41,10 +41,13 @@ def gradient_step(
     optimizer: optax.GradientTransformation, params: Tree, opt_state: optax.OptState, grads: Tree, learning_rate: Any
 ) -> tuple[Tree, optax.OptState, jax.Array]:
     """New parameters and optimizer state, and whether the step was skipped because a gradient is not finite."""
-    direction, new_opt_state = optimizer.update(grads, opt_state, params)
-    new_params = optax.tree.add_scale(params, -learning_rate, direction)
+
+    def step(params: Tree, opt_state: optax.OptState) -> tuple[Tree, optax.OptState]:
+        direction, opt_state = optimizer.update(grads, opt_state, params)
+        return optax.tree.add_scale(params, -learning_rate, direction), opt_state
+
     finite = jnp.isfinite(optax.tree.norm(grads, squared=True))
-    params, opt_state = optax.tree.where(finite, (new_params, new_opt_state), (params, opt_state))
+    params, opt_state = jax.lax.cond(finite, step, lambda *unchanged: unchanged, params, opt_state)
     return params, opt_state, ~finite
 
 

@@ -1,7 +1,9 @@
 """From observations to features."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -20,7 +22,15 @@ class Architecture:
 
 def dense(features: int, gain: float = 1.0) -> nn.Dense:
     """A layer with ML-Agents' start: weights from an untruncated N(0, gain² / fan_in), and zero biases."""
-    return nn.Dense(features, kernel_init=nn.initializers.variance_scaling(gain**2, "fan_in", "normal"))
+    start = nn.initializers.variance_scaling(gain**2, "fan_in", "normal")
+    return nn.Dense(features, kernel_init=start, dot_general=_matrix_product)
+
+
+def _matrix_product(inputs: jax.Array, kernel: jax.Array, _: Any, precision: Any = None) -> jax.Array:
+    """Joins the leading axes first. With two of them, XLA transposes copies for the gradient: a third of its time."""
+    *leading, width = inputs.shape
+    product = jnp.dot(inputs.reshape(math.prod(leading), width), kernel, precision=precision)
+    return product.reshape(*leading, kernel.shape[1])
 
 
 class MLP(nn.Module):

@@ -15,7 +15,7 @@ from jaxagents.run.host_acting import power_of_two
 from jaxagents.run.learner import Learner
 
 BLOCK_BYTES = 16 << 20
-_MOST_SCORED_ROWS, _MOST_HEADROOM = 2048, 1 << 18
+_MOST_SCORED_ROWS, _MOST_HEADROOM = 512, 1 << 18
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

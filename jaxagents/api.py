@@ -16,6 +16,7 @@ from jaxagents.config.yaml_file import dump_yaml
 from jaxagents.env.adapters.base_env_source import BaseEnvSource
 from jaxagents.env.base_env import BaseEnv
 from jaxagents.env.builtin import find_task
+from jaxagents.env.builtin.environment import BuiltinEnvironment
 from jaxagents.env.builtin.task import Scene
 from jaxagents.env.unity.protocol import EDITOR_PORT
 from jaxagents.env.unity.source import UnitySource
@@ -23,12 +24,14 @@ from jaxagents.errors import ConfigError
 from jaxagents.log import logger
 from jaxagents.run import devices, players, start
 from jaxagents.run.assemble import refuse_early
-from jaxagents.run.device_driver import drive_on_device
+from jaxagents.run.device_driver import drive_on_device, fits_device
 from jaxagents.run.host_driver import HostDriver
 from jaxagents.run.session import Session
 
 _LAUNCH_FLAGS = {"env_args", "no_graphics", "no_graphics_monitor"} | {key for key in FLAGS if "restarts" in key}
-_UNITY_FLAGS = _LAUNCH_FLAGS | {"base_port", "timeout_wait"} | set(RunSettings().engine_settings.model_dump())
+_UNITY_FLAGS = (
+    _LAUNCH_FLAGS | {"base_port", "timeout_wait", "float_image_order"} | set(RunSettings().engine_settings.model_dump())
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,7 +97,12 @@ def _drive(session: Session, env: BaseEnv | None, typed: set[str], players_open:
     elif settings.env_path and settings.env_path.startswith(players.BUILTIN):
         _mention_unused(typed & _UNITY_FLAGS, "a built-in task")
         task = find_task(settings.env_path.removeprefix(players.BUILTIN))
-        drive_on_device(session, Scene(task, settings.num_areas * settings.num_envs))
+        scene = Scene(task, settings.num_areas * settings.num_envs)
+        if fits_device(scene, session.settings):
+            drive_on_device(session, scene)
+        else:
+            logger.info("Only PPO compiles together with its task, so this run steps the task from Python.")
+            HostDriver(session, BaseEnvSource(BuiltinEnvironment(task, settings.seed, scene.num_areas))).run()
     else:
         _mention_unused(set() if settings.env_path else typed & _LAUNCH_FLAGS, "the Editor")
         # Configs that a run wrote all hold base_port 5005, on which the Editor would never call.

@@ -36,12 +36,21 @@ class ObservationType(enum.Enum):
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class ObservationSpec:
-    """One sensor. Without `dimension_property`, every axis is unspecified."""
+    """One sensor. An image's shape is [channels, height, width], and its values lie between 0 and 1.
+
+    Without `dimension_property`, every axis is unspecified. A `compressed` image travels as PNG, so it has 256 levels.
+    """
 
     shape: tuple[int, ...]
     dimension_property: tuple[DimensionProperty, ...] = ()
     observation_type: ObservationType = ObservationType.DEFAULT
     name: str = ""
+    compressed: bool = False
+
+    @property
+    def stored_dtype(self) -> type:
+        """Inside the trainer, a compressed image stays in 0 to 255 until it reaches the network."""
+        return np.uint8 if self.compressed else np.float32
 
     def __post_init__(self) -> None:
         shape = tuple(map(int, self.shape))

@@ -40,9 +40,7 @@ def test_a_built_in_task_learns_with_no_config_and_its_model_scores_the_same(tas
 @pytest.mark.parametrize(
     ("entry", "name"),
     [
-        ({"trainer_type": "sac"}, "trainer_type: sac"),
         ({"trainer_type": "poca"}, "trainer_type: poca"),
-        ({"network_settings": {"memory": {}}}, "network_settings.memory"),
         ({"reward_signals": {"curiosity": {}}}, "reward_signals.curiosity"),
         ({"self_play": {}}, "self_play"),
         ({"behavioral_cloning": {"demo_path": "d"}}, "behavioral_cloning"),

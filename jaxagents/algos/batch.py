@@ -14,6 +14,7 @@ class Decision(NamedTuple):
     env_action: ActionTuple  # In the environment's units: this is sent.
     log_prob: Array  # [B, A]
     entropy: Array  # [B]
+    memory: Any = None  # [B, M], for the agents' next decision.
 
 
 class Outcomes(flax.struct.PyTreeNode):
@@ -27,12 +28,15 @@ class Outcomes(flax.struct.PyTreeNode):
 
 
 class Batch(flax.struct.PyTreeNode):
-    """Transitions, all [T, B, ...]. `score` reads the `outcomes`, and `update` the `targets`."""
+    """Transitions, [T, B, ...]. With memory each column is a sequence; otherwise an update's T is 1."""
 
     obs: tuple[Array, ...]  # Raw, so that each use sees the newest normaliser.
     action_mask: Array  # True forbids.
     action: ActionTuple
     log_prob: Array  # Under the policy that acted.
     valid: Array  # False on padding, which must be finite and changes nothing.
-    outcomes: Outcomes | None = None
-    targets: Any = None
+    outcomes: Any = None  # `Outcomes`, for scoring and for replay.
+    targets: Any = None  # For an on-policy update.
+    first: Any = None  # With memory: True where an episode begins, which clears it.
+    memory: Any = None  # [B, M]: the actor's, before the first row.
+    critic_memory: Any = None  # [B, M]

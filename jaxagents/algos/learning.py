@@ -24,6 +24,7 @@ class LearnerState(flax.struct.PyTreeNode):
     critic: optax.Params
     opt_state: optax.OptState
     key: jax.Array
+    target: optax.Params = None  # A slow copy of a critic, if the algorithm has one.
 
 
 class Schedule(NamedTuple, Generic[Tree]):
@@ -38,17 +39,26 @@ class Schedule(NamedTuple, Generic[Tree]):
 
 
 def gradient_step(
-    optimizer: optax.GradientTransformation, params: Tree, opt_state: optax.OptState, grads: Tree, learning_rate: Any
-) -> tuple[Tree, optax.OptState, jax.Array]:
-    """New parameters and optimizer state, and whether the step was skipped because a gradient is not finite."""
+    optimizer: optax.GradientTransformation,
+    loss: Callable[[Any], tuple[jax.Array, Metrics]],
+    state: LearnerState,
+    coefficients: Any,
+) -> tuple[LearnerState, Metrics]:
+    """Descends `loss({"actor": ..., "critic": ...})`, unless its gradient is not finite."""
 
-    def step(params: Tree, opt_state: optax.OptState) -> tuple[Tree, optax.OptState]:
-        direction, opt_state = optimizer.update(grads, opt_state, params)
-        return optax.tree.add_scale(params, -learning_rate, direction), opt_state
+    def step(params: Any, opt_state: optax.OptState) -> tuple[Any, optax.OptState]:
+        limit = coefficients.max_grad_norm
+        clipped = grads if limit is None else optax.tree.scale(limit / jnp.maximum(norm, limit), grads)
+        direction, opt_state = optimizer.update(clipped, opt_state, params)
+        return optax.tree.add_scale(params, -coefficients.learning_rate, direction), opt_state
 
-    finite = jnp.isfinite(optax.tree.norm(grads, squared=True))
-    params, opt_state = jax.lax.cond(finite, step, lambda *unchanged: unchanged, params, opt_state)
-    return params, opt_state, ~finite
+    params = {"actor": state.policy.params, "critic": state.critic}
+    grads, metrics = jax.grad(loss, has_aux=True)(params)
+    finite = jnp.isfinite(norm := optax.tree.norm(grads))
+    params, opt_state = jax.lax.cond(finite, step, lambda *unchanged: unchanged, params, state.opt_state)
+    policy = state.policy.replace(params=params["actor"])
+    state = state.replace(policy=policy, critic=params["critic"], opt_state=opt_state)
+    return state, metrics | {SKIPPED: 1.0 - finite}
 
 
 def repeat_update(

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
-import optax
 
-from jaxagents.algos.batch import Batch, Decision
-from jaxagents.algos.learning import ADAM, SKIPPED, LearnerState, Metrics, gradient_step
+from jaxagents.algos.algorithm import Algorithm
+from jaxagents.algos.batch import Batch
+from jaxagents.algos.learning import LearnerState, Metrics, gradient_step
 from jaxagents.algos.returns import Scores, lambda_returns, masked_mean, standardize
-from jaxagents.nets.actions import ActionDistribution, to_environment
-from jaxagents.nets.actor import Actor, Policy, blank_inputs, init_policy
+from jaxagents.nets.actions import ActionDistribution
+from jaxagents.nets.actor import blank_inputs, init_policy
 from jaxagents.nets.critic import Critic
 from jaxagents.specs import Array
 
@@ -27,6 +27,7 @@ class Coefficients(NamedTuple):
     lambd: Any
     gamma: Any  # [K]
     strength: Any  # [K]
+    max_grad_norm: Any = None
 
 
 class Targets(NamedTuple):
@@ -55,55 +56,31 @@ def clipped_policy_loss(
 
 
 @dataclass(frozen=True)
-class PPO:
-    """The static half of the algorithm. Its methods are pure, and it hashes, so it can be a static argument.
+class PPO(Algorithm):
+    """A round of learning is `absorb`, `score` and `targets` over a buffer, then `update` on each minibatch."""
 
-    A round of learning is `absorb`, `score` and `targets` over a buffer, then `update` on each minibatch.
-    """
-
-    actor: Actor
-    streams: tuple[str, ...] = ("extrinsic",)
+    on_policy: ClassVar = True
     shared_critic: bool = False
-    deterministic: bool = False
-    optimizer: optax.GradientTransformation = ADAM
 
     @property
     def critic(self) -> Critic:
-        return Critic(self.streams, None if self.shared_critic else self.actor.architecture)
+        architecture = None if self.shared_critic else self.actor.architecture
+        return Critic(self.streams, self.actor.spec.observation_specs, architecture)
 
     def init(self, key: jax.Array) -> LearnerState:
         key, actor_key, critic_key = jax.random.split(key, 3)
-        policy, (obs, action_mask) = init_policy(self.actor, actor_key), blank_inputs(self.actor.spec)
-        _, features = self.actor.apply({"params": policy.params}, obs, action_mask)
-        critic = self.critic.init(critic_key, obs, features)["params"]
+        policy, (obs, action_mask, memory) = init_policy(self.actor, actor_key), blank_inputs(self.actor)
+        features = self.run_actor(policy.params, obs, action_mask, memory).features
+        critic = self.critic.init(critic_key, obs, memory, actor_features=features)["params"]
         return LearnerState(policy, critic, self.optimizer.init({"actor": policy.params, "critic": critic}), key)
 
-    def act(self, policy: Policy, obs: Sequence[Array], action_mask: Array, key: jax.Array) -> Decision:
-        """Chooses for B agents; `obs` and `action_mask` are [B, ...]."""
-        distribution: Any
-        distribution, _ = self.actor.apply({"params": policy.params}, policy.normalizer(obs), action_mask)
-        action = distribution.mode() if self.deterministic else distribution.sample(key)
-        return Decision(action, to_environment(action), distribution.log_prob(action), distribution.entropy())
-
-    def absorb(self, state: LearnerState, batch: Batch) -> LearnerState:
-        """Adds a batch to the normaliser."""
-        normalizer = state.policy.normalizer.absorb(batch.obs, batch.valid)
-        return state.replace(policy=state.policy.replace(normalizer=normalizer))
-
-    def score(self, state: LearnerState, batch: Batch, coefficients: Coefficients) -> Scores:
-        """Rewards and values for each stream. Rows are independent, so a buffer can be scored in any pieces."""
-        outcomes = batch.outcomes
-        assert outcomes is not None
-        _, value = self._evaluate(state.policy, state.critic, batch.obs, batch.action_mask)
-        _, next_value = self._evaluate(state.policy, state.critic, outcomes.next_obs, batch.action_mask)
-        signals = {"extrinsic": outcomes.reward + outcomes.group_reward}
-        return Scores(
-            reward=coefficients.strength * jnp.stack([signals[stream] for stream in self.streams], axis=-1),
-            value=value,
-            next_value=jnp.where(outcomes.terminated[..., None], 0, next_value),
-            continues=batch.valid & ~outcomes.terminated & ~outcomes.truncated,
-            valid=batch.valid,
-        )
+    def score(self, state: LearnerState, batch: Batch, coefficients: Coefficients) -> tuple[Scores, jax.Array | None]:
+        """Each next observation is valued from the memory after its row, even where a new episode follows that row."""
+        params, normalize = {"actor": state.policy.params, "critic": state.critic}, state.policy.normalizer
+        _, value, memories = self._evaluate(params, normalize(batch.obs), batch)
+        onward = batch.replace(memory=memories, critic_memory=memories, first=None)
+        _, next_value, _ = self._evaluate(params, normalize(batch.outcomes.next_obs), onward)
+        return self.scores(batch, value, next_value, coefficients.strength), memories
 
     def targets(self, scores: Scores, coefficients: Coefficients) -> tuple[Targets, Metrics]:
         """What `update` aims at, from the scores of a whole buffer in time order."""
@@ -122,8 +99,7 @@ class PPO:
 
     def loss(self, params: Any, state: LearnerState, batch: Batch, coefficients: Coefficients) -> tuple[Any, Metrics]:
         """Values are not clipped: ML-Agents' clipping never takes effect, so its configs were tuned without."""
-        policy = state.policy.replace(params=params["actor"])
-        distribution, value = self._evaluate(policy, params["critic"], batch.obs, batch.action_mask)
+        distribution, value, _ = self._evaluate(params, state.policy.normalizer(batch.obs), batch)
         log_prob, (advantage, returns) = distribution.log_prob(batch.action), batch.targets
         policy_loss = clipped_policy_loss(log_prob, batch.log_prob, advantage, batch.valid, coefficients.epsilon)
         value_loss = masked_mean(jnp.square(returns - value), batch.valid)
@@ -131,21 +107,13 @@ class PPO:
         return loss, {"Losses/Policy Loss": jnp.abs(policy_loss), "Losses/Value Loss": value_loss}
 
     def update(self, state: LearnerState, batch: Batch, coefficients: Coefficients) -> tuple[LearnerState, Metrics]:
-        """One gradient step on actor and critic together."""
-        params = {"actor": state.policy.params, "critic": state.critic}
-        grads, metrics = jax.grad(self.loss, has_aux=True)(params, state, batch, coefficients)
-        params, opt_state, skipped = gradient_step(
-            self.optimizer, params, state.opt_state, grads, coefficients.learning_rate
+        return gradient_step(
+            self.optimizer, lambda params: self.loss(params, state, batch, coefficients), state, coefficients
         )
-        policy = state.policy.replace(params=params["actor"])
-        state = state.replace(policy=policy, critic=params["critic"], opt_state=opt_state)
-        return state, metrics | {SKIPPED: skipped.astype(jnp.float32)}
 
-    def _evaluate(
-        self, policy: Policy, critic: optax.Params, obs: Sequence[Array], action_mask: Array
-    ) -> tuple[ActionDistribution, jax.Array]:
-        """Both networks' outputs. The compiler drops whichever the caller ignores."""
-        obs = policy.normalizer(obs)
-        outputs: Any = self.actor.apply({"params": policy.params}, obs, action_mask)
-        value: Any = self.critic.apply({"params": critic}, obs, outputs[1])
-        return outputs[0], value
+    def _evaluate(self, params: Any, obs: Sequence[Array], batch: Batch) -> tuple[ActionDistribution, jax.Array, Any]:
+        """The policy, the values and the critic's memories. The compiler drops whichever the caller ignores."""
+        acted = self.run_actor(params["actor"], obs, batch.action_mask, batch.memory, batch.first)
+        inputs = obs, batch.critic_memory, batch.first
+        value, memories = self.critic.apply({"params": params["critic"]}, *inputs, actor_features=acted.features)
+        return acted.distribution, value[..., 0], acted.memories if self.shared_critic else memories

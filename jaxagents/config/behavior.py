@@ -16,6 +16,7 @@ class Hyperparameters(Section):
     buffer_size: Count = 10240
     learning_rate: Rate = 3e-4
     learning_rate_schedule: ScheduleType = "linear"
+    max_grad_norm: Positive | None = None
 
     @classmethod
     def explain_unknown(cls, key: str, block: Block) -> str:
@@ -77,12 +78,27 @@ class MemorySettings(Section):
 class NetworkSettings(Section):
     lenient = True
     normalize: bool = False
-    hidden_units: Count = 128
+    hidden_units: Count | list[Count] = 128
     num_layers: CountOrZero = 2
+    activation: Literal["swish", "relu", "leaky_relu", "tanh"] = "swish"
     vis_encode_type: Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"] = "simple"
     memory: MemorySettings | None = None
     goal_conditioning_type: Literal["hyper", "none"] = "hyper"
     deterministic: bool = False
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        units = self.hidden_units
+        return tuple(units) if isinstance(units, list) else (units,) * max(1, self.num_layers)
+
+    @classmethod
+    def prepare(cls, block: Block) -> None:
+        if isinstance(widths := block.get("hidden_units"), list):
+            if not widths:
+                raise block.error("hidden_units", "is an empty list, but needs at least one width.")
+            if "num_layers" in block.places and str(block["num_layers"]) != str(len(widths)):
+                block.warn("num_layers", f"has no effect: hidden_units lists {len(widths)} layers.")
+            block["num_layers"] = len(widths)
 
     @classmethod
     def explain_unknown(cls, key: str, block: Block) -> str:

@@ -82,7 +82,10 @@ class Section(pydantic.BaseModel):
         try:
             section = validate(dict(block))
         except pydantic.ValidationError as error:
-            fault = error.errors()[0]
+            faults = error.errors()  # A list that is wrong also fails as a number; its own fault lies deepest.
+            fault = max(
+                (each for each in faults if each["loc"][0] == faults[0]["loc"][0]), key=lambda each: len(each["loc"])
+            )
             raise block.error(str(fault["loc"][0]), _explain(fault)) from None
         section.review(block)
         return section

@@ -1,7 +1,7 @@
 """The settings of a whole run. A field with a description is also a flag."""
 
 from pathlib import PureWindowsPath
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -29,6 +29,7 @@ class EnvSettings(Section):
     max_lifetime_restarts: Limit = _flag(10, "How often each player may be restarted; -1 for no limit.")
     restarts_rate_limit_n: Limit = _flag(1, "How often each player may be restarted per period; -1 for no limit.")
     restarts_rate_limit_period_s: Rate = _flag(60, "That period, in seconds.")
+    float_image_order: Literal["auto", "hwc", "chw"] = _flag("auto", "The order of uncompressed images: hwc or chw.")
 
     def review(self, block: Block) -> None:
         if self.num_envs > 1 and not self.env_path:

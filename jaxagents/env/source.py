@@ -7,13 +7,14 @@ import numpy as np
 
 from jaxagents.env.base_env import BehaviorName, DecisionSteps, Steps, TerminalSteps
 from jaxagents.errors import UnityException, UnityObservationException
-from jaxagents.specs import ActionTuple, BehaviorSpec
+from jaxagents.specs import ActionTuple, BehaviorSpec, ObservationSpec
 
 
 class Report(NamedTuple):
     """What one player has to say. It stands still until it gets a `Reply`.
 
     A player's first report is `fresh`: it holds no agents, and its reply starts the scene.
+    Observations have their sensors' `stored_dtype`.
     """
 
     player: int
@@ -63,11 +64,15 @@ def split_team(name: BehaviorName) -> tuple[str, int]:
     return (behavior, int(team)) if suffix and team.removeprefix("-").isdecimal() else (name, 0)
 
 
+def to_stored(sensor: ObservationSpec, values: np.ndarray) -> np.ndarray:
+    """From a `BaseEnv`'s floats to what a report holds."""
+    return np.rint(255 * np.clip(values, 0, 1)).astype(np.uint8) if sensor.compressed else values
+
+
 def require_finite(name: BehaviorName, spec: BehaviorSpec, agents: DecisionSteps | TerminalSteps) -> None:
     """Raises if an observation or reward is NaN or infinite."""
     for index, values in enumerate((*agents.obs, agents.reward, agents.group_reward)):
-        finite = np.isfinite(values)
-        if not finite.all():
+        if values.dtype != np.uint8 and not (finite := np.isfinite(values)).all():
             sensors = [f"sensor {i} ({sensor.name or 'unnamed'})" for i, sensor in enumerate(spec.observation_specs)]
             agent = agents.agent_id[np.argwhere(~finite)[0, 0]]
             raise UnityObservationException(

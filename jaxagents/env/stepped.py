@@ -25,14 +25,14 @@ class SteppedEnv(BaseEnv):
 
     def reset(self) -> None:
         self._require_open()
-        self._steps, self._actions = self._advance(None), {}
+        self._take(None)
 
     def step(self) -> None:
         self._require_open()
         if self._steps is None:
             return self.reset()
         actions = {name: self._action(name) for name, (decisions, _) in self._steps.items() if len(decisions)}
-        self._steps, self._actions = self._advance(actions), {}
+        self._take(actions)
 
     def close(self) -> None:
         self._require_open()
@@ -63,6 +63,12 @@ class SteppedEnv(BaseEnv):
             raise IndexError(f"Agent {agent_id} of {behavior_name!r} is not waiting for a decision.")
         row, actions = decisions.agent_id_to_index[agent_id], self._action(behavior_name)
         actions.continuous[row], actions.discrete[row] = action.continuous[0], action.discrete[0]
+
+    def _take(self, actions: Mapping[BehaviorName, ActionTuple] | None) -> None:
+        self._steps, self._actions = self._advance(actions), {}
+        for batches in self._steps.values():
+            for agents in batches:
+                agents.obs = [obs / np.float32(255) if obs.dtype == np.uint8 else obs for obs in agents.obs]
 
     def _action(self, name: BehaviorName) -> ActionTuple:
         if name not in self._actions:

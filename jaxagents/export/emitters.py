@@ -4,6 +4,7 @@ They use only the operators of ML-Agents' own exports, in the same forms.
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -12,9 +13,13 @@ import onnx
 
 from jaxagents.errors import JaxAgentsError
 from jaxagents.export.graph import Graph
-from jaxagents.nets.actions import ACTION_RANGE, FORBIDDEN_LOGIT, ActionHead
+from jaxagents.nets import attention
+from jaxagents.nets.actions import ACTION_RANGE, FORBIDDEN_LOGIT, LOG_STD_RANGE, ActionHead
 from jaxagents.nets.actor import Actor
-from jaxagents.nets.body import MLP, Body
+from jaxagents.nets.body import Body
+from jaxagents.nets.images import POOL_SIZE, POOL_STRIDE, Convolution, ImageEncoder, ResidualStage
+from jaxagents.nets.layers import LEAK, MLP, NORM_EPSILON, HyperLayer
+from jaxagents.nets.memory import GATES, LSTM
 from jaxagents.nets.normalizer import LIMIT, Moments
 
 
@@ -31,7 +36,33 @@ def emit(layer: Any, graph: Graph, *inputs: Any) -> Any:
 
 
 def _weight(graph: Graph, layer: nn.Module, name: str, arrange: Any = np.asarray) -> str:
-    return graph.weight(".".join([*layer.path, name]), arrange(layer.variables["params"][name]))
+    return graph.weight(".".join([*layer.path, name]), arrange(np.asarray(layer.variables["params"][name])))
+
+
+def _activate(graph: Graph, activation: str | None, x: str) -> str:
+    match activation:
+        case None:
+            return x
+        case "swish":
+            return graph.node("Mul", x, graph.node("Sigmoid", x))
+        case "leaky_relu":
+            return graph.node("LeakyRelu", x, alpha=LEAK)
+    return graph.node({"relu": "Relu", "tanh": "Tanh"}[activation], x)
+
+
+def _layer_norm(graph: Graph, x: str) -> str:
+    centered = graph.node("Sub", x, graph.node("ReduceMean", x, axes=[-1], keepdims=1))
+    variance = graph.node("ReduceMean", graph.node("Mul", centered, centered), axes=[-1], keepdims=1)
+    return graph.node("Div", centered, graph.node("Sqrt", graph.node("Add", variance, graph.scalar(NORM_EPSILON))))
+
+
+def _one_minus(graph: Graph, x: str) -> str:
+    """Old engines are said to fail on a constant minus a tensor."""
+    return graph.node("Add", graph.node("Mul", x, graph.scalar(-1)), graph.scalar(1))
+
+
+def _columns(graph: Graph, x: str, start: int, stop: int) -> str:
+    return graph.node("Slice", x, axes=[1], starts=[start], ends=[stop])
 
 
 @emit.register
@@ -42,22 +73,127 @@ def _moments(layer: Moments, graph: Graph, obs: str) -> str:
 
 
 @emit.register
-def _dense(layer: nn.Dense, graph: Graph, features: str) -> str:
-    kernel, bias = _weight(graph, layer, "kernel", np.transpose), _weight(graph, layer, "bias")
-    return graph.node("Gemm", features, kernel, bias, alpha=1.0, beta=1.0, transB=1)
+def _dense(layer: nn.Dense, graph: Graph, features: str, rank: int = 2) -> str:
+    if rank == 2 and layer.use_bias:
+        return graph.gemm(features, _weight(graph, layer, "kernel", np.transpose), _weight(graph, layer, "bias"))
+    product = graph.node("MatMul", features, _weight(graph, layer, "kernel"))
+    return graph.node("Add", product, _weight(graph, layer, "bias")) if layer.use_bias else product
 
 
 @emit.register
 def _mlp(layer: MLP, graph: Graph, features: str) -> str:
     for dense in layer.layers:
-        features = emit(dense, graph, features)
-        features = graph.node("Mul", features, graph.node("Sigmoid", features))
+        features = _activate(graph, layer.activation, emit(dense, graph, features))
     return features
 
 
 @emit.register
-def _body(layer: Body, graph: Graph, obs: list[str]) -> str:
-    return emit(layer.mlp, graph, graph.node("Concat", *obs, axis=1))
+def _hyper(layer: HyperLayer, graph: Graph, features: str, goal: str) -> str:
+    generated = emit(layer.generator, graph, _layer_norm(graph, emit(layer.mlp, graph, goal)))
+    matrix = graph.reshape(generated, layer.inputs, layer.features)
+    product = graph.node("MatMul", graph.reshape(features, 1, layer.inputs), matrix)
+    return graph.node("Add", graph.reshape(product, layer.features), _weight(graph, layer, "bias"))
+
+
+@emit.register
+def _convolution(layer: Convolution, graph: Graph, images: str) -> str:
+    weights = _weight(graph, layer, "kernel", lambda x: x.transpose(3, 2, 0, 1)), _weight(graph, layer, "bias")
+    window = {"kernel_shape": [layer.size] * 2, "strides": [layer.stride] * 2, "pads": [layer.padding] * 4}
+    return graph.node("Conv", images, *weights, dilations=[1, 1], group=1, **window)
+
+
+@emit.register
+def _residual_stage(layer: ResidualStage, graph: Graph, images: str) -> str:
+    window = {"kernel_shape": [POOL_SIZE] * 2, "strides": [POOL_STRIDE] * 2, "pads": [0] * 4}
+    images = graph.node("MaxPool", emit(layer.entry, graph, images), **window)
+    for block in layer.blocks:
+        change = images
+        for convolution in block:
+            change = emit(convolution, graph, _activate(graph, "swish", change))
+        images = graph.node("Add", images, change)
+    return images
+
+
+@emit.register
+def _image_encoder(layer: ImageEncoder, graph: Graph, images: str) -> str:
+    each, after_all, last = layer.activations
+    for stage in layer.stages:
+        images = _activate(graph, each, emit(stage, graph, images))
+    flat = graph.reshape(_activate(graph, after_all, images), len(layer.output.variables["params"]["kernel"]))
+    return _activate(graph, last, emit(layer.output, graph, flat))
+
+
+@emit.register
+def _set_attention(layer: attention.SetAttention, graph: Graph, members: str, absent: str, count: int) -> str:
+    """`absent` is [batch, count], and 1 on padding."""
+
+    def by_head(dense: nn.Dense) -> str:
+        split = graph.reshape(emit(dense, graph, members, 3), count, attention.HEADS, layer.width // attention.HEADS)
+        return graph.node("Transpose", split, perm=[0, 2, 1, 3])
+
+    members, present = _layer_norm(graph, members), _one_minus(graph, absent)
+    # Two transposes, since old engines are said to fail on the single one [0, 2, 3, 1].
+    scores = graph.node("MatMul", by_head(layer.query), graph.node("Transpose", by_head(layer.key), perm=[0, 1, 3, 2]))
+    scores = graph.node("Div", scores, graph.scalar(math.sqrt(layer.width)))
+    penalty = graph.node("Mul", graph.reshape(absent, 1, 1, count), graph.scalar(attention.PADDING_SCORE))
+    scores = graph.node("Add", graph.node("Mul", scores, graph.reshape(present, 1, 1, count)), penalty)
+    attended = graph.node("MatMul", graph.node("Softmax", scores, axis=3), by_head(layer.value))
+    attended = graph.reshape(graph.node("Transpose", attended, perm=[0, 2, 1, 3]), count, layer.width)
+    members = _layer_norm(graph, graph.node("Add", emit(layer.output, graph, attended, 3), members))
+    total = graph.node("ReduceSum", graph.node("Mul", members, graph.reshape(present, count, 1)), axes=[1], keepdims=0)
+    number = graph.node("ReduceSum", present, axes=[1], keepdims=1)
+    return graph.node("Div", total, graph.node("Add", number, graph.scalar(attention.COUNT_EPSILON)))
+
+
+@emit.register
+def _entity_encoder(layer: attention.EntityEncoder, graph: Graph, sensors: list[str], context: str, count: int) -> str:
+    context = context and _activate(graph, "swish", emit(layer.context, graph, context))
+    embedded, absent = [], []
+    for index, entities in enumerate(sensors):
+        embedded.append(emit(layer.embeddings[index], graph, entities, 3))
+        if context:
+            shared = graph.reshape(emit(layer.context_embeddings[index], graph, context), 1, attention.ENTITY_WIDTH)
+            embedded[-1] = graph.node("Add", embedded[-1], shared)
+        norm = graph.node("ReduceSum", graph.node("Mul", entities, entities), axes=[2], keepdims=0)
+        small = graph.node("Less", norm, graph.scalar(attention.PADDING_BELOW))
+        absent.append(graph.node("Cast", small, to=onnx.TensorProto.FLOAT))
+    members = _activate(graph, "swish", graph.join(embedded))
+    return emit(layer.attention, graph, members, graph.join(absent), count)
+
+
+@emit.register
+def _lstm(layer: LSTM, graph: Graph, features: str, memory: str) -> tuple[str, str]:
+    """One step, from plain operators: unlike ONNX's LSTM, they run on every one of Unity's backends."""
+    units, params = layer.units, layer.variables["params"]
+    memory = graph.reshape(memory, 2 * units)
+    kernel = graph.weight(
+        ".".join([*layer.path, "kernels"]), np.vstack([params["kernel"], params["recurrent_kernel"]]).T
+    )
+    gates = graph.gemm(graph.join([features, _columns(graph, memory, 0, units)]), kernel, _weight(graph, layer, "bias"))
+    write, keep, news, show = (
+        graph.node("Tanh" if gate == "cell" else "Sigmoid", _columns(graph, gates, index * units, (index + 1) * units))
+        for index, gate in enumerate(GATES)
+    )
+    kept = graph.node("Mul", keep, _columns(graph, memory, units, 2 * units))
+    cell = graph.node("Add", kept, graph.node("Mul", write, news))
+    hidden = graph.node("Mul", show, graph.node("Tanh", cell))
+    return hidden, graph.reshape(graph.join([hidden, cell]), 1, 2 * units)
+
+
+@emit.register
+def _body(layer: Body, graph: Graph, obs: list[str], memory: str) -> tuple[str, str]:
+    images = {int(index): emit(encoder, graph, obs[int(index)]) for index, encoder in layer.images.items()}
+    encoded = {index: images.get(index, obs[index]) for index in layer.fixed_sensors}
+    parts = list(encoded.values())
+    if layer.entity_sensors:
+        context = graph.join(parts) if layer.entities.has_context else ""
+        count = sum(layer.sensors[index].shape[0] for index in layer.entity_sensors)
+        parts.append(emit(layer.entities, graph, [obs[index] for index in layer.entity_sensors], context, count))
+    features = emit(layer.mlp, graph, graph.join(parts))
+    if layer.goal_sensors:
+        goal = graph.join([encoded[index] for index in layer.goal_sensors])
+        features = _activate(graph, layer.architecture.activation, emit(layer.hyper, graph, features, goal))
+    return emit(layer.lstm, graph, features, memory) if memory else (features, "")
 
 
 @emit.register
@@ -70,11 +206,15 @@ def _head(layer: ActionHead, graph: Graph, features: str, allowed: str) -> tuple
 
 def _continuous(layer: ActionHead, graph: Graph, features: str) -> Choice:
     mean = emit(layer.mean, graph, features)
-    # Adding to zeros spreads the deviation over the batch without Expand, on which old engines are said to fail.
-    zeros = graph.node("Mul", mean, graph.scalar(0))
-    deviation = graph.node("Exp", graph.node("Add", zeros, _weight(graph, layer, "log_std", np.atleast_2d)))
+    if layer.squashed:
+        log_std = graph.node("Clip", emit(layer.spread, graph, features), min=LOG_STD_RANGE[0], max=LOG_STD_RANGE[1])
+    else:  # Adding to zeros spreads the deviation over the batch without Expand, on which old engines are said to fail.
+        zeros = graph.node("Mul", mean, graph.scalar(0))
+        log_std = graph.node("Add", zeros, _weight(graph, layer, "log_std", np.atleast_2d))
     noise = graph.node("RandomNormalLike", mean, dtype=onnx.TensorProto.FLOAT)
-    sample = graph.node("Add", mean, graph.node("Mul", noise, deviation))
+    sample = graph.node("Add", mean, graph.node("Mul", noise, graph.node("Exp", log_std)))
+    if layer.squashed:
+        return Choice(graph.node("Tanh", sample), graph.node("Tanh", mean))
     clipped = [graph.node("Clip", raw, min=-ACTION_RANGE, max=ACTION_RANGE) for raw in (sample, mean)]
     return Choice(*(graph.node("Div", raw, graph.scalar(ACTION_RANGE)) for raw in clipped))
 
@@ -82,17 +222,18 @@ def _continuous(layer: ActionHead, graph: Graph, features: str) -> Choice:
 def _discrete(layer: ActionHead, graph: Graph, features: str, all_allowed: str) -> Choice:
     sampled, best = [], []
     for dense, choices in zip(layer.branches, layer.spec.branch_slices, strict=True):
-        allowed = graph.node("Slice", all_allowed, axes=[1], starts=[choices.start], ends=[choices.stop])
-        forbidden = graph.node("Add", graph.node("Mul", allowed, graph.scalar(-1)), graph.scalar(1))
+        allowed = _columns(graph, all_allowed, choices.start, choices.stop)
         kept = graph.node("Mul", emit(dense, graph, features), allowed)
-        logits = graph.node("Sub", kept, graph.node("Mul", forbidden, graph.scalar(-FORBIDDEN_LOGIT)))
+        logits = graph.node("Sub", kept, graph.node("Mul", _one_minus(graph, allowed), graph.scalar(-FORBIDDEN_LOGIT)))
         probabilities = graph.node("Softmax", logits, axis=1)
         log_probabilities = graph.node("Log", probabilities)  # Multinomial applies a softmax of its own.
         sampled.append(graph.node("Multinomial", log_probabilities, dtype=onnx.TensorProto.INT64, sample_size=1))
         best.append(graph.node("ArgMax", probabilities, axis=1, keepdims=1))
-    return Choice(graph.node("Concat", *sampled, axis=1), graph.node("Concat", *best, axis=1))
+    return Choice(graph.join(sampled), graph.join(best))
 
 
 @emit.register
-def _actor(layer: Actor, graph: Graph, obs: list[str], allowed: str) -> tuple[Choice | None, Choice | None]:
-    return emit(layer.head, graph, emit(layer.body, graph, obs), allowed)
+def _actor(layer: Actor, graph: Graph, obs: list[str], allowed: str, memory: str) -> tuple[Any, str]:
+    """The continuous and the discrete `Choice`, and the next memory. An absent tensor has an empty name."""
+    features, memory = emit(layer.body, graph, obs, memory)
+    return emit(layer.head, graph, features, allowed), memory

@@ -33,6 +33,18 @@ class Graph:
         self._graph.node.append(helper.make_node(operator, inputs, [f"{name}_out"], name, **attributes))
         return f"{name}_out"
 
+    def gemm(self, features: str, transposed_kernel: str, bias: str) -> str:
+        return self.node("Gemm", features, transposed_kernel, bias, alpha=1.0, beta=1.0, transB=1)
+
+    def join(self, tensors: list[str]) -> str:
+        """Along the axis after the batch."""
+        return self.node("Concat", *tensors, axis=1)
+
+    def reshape(self, tensor: str, *shape: int) -> str:
+        """To [batch, *shape]."""
+        target = self.node("Constant", value=numpy_helper.from_array(np.array([-1, *shape], np.int64)))
+        return self.node("Reshape", tensor, target)
+
     def output(self, name: str, tensor: str, *shape: int | str, dtype: int = onnx.TensorProto.FLOAT) -> None:
         """Renames a node's result, which no other node may read, and makes it an output."""
         (node,) = (node for node in self._graph.node if node.output[0] == tensor)

@@ -15,12 +15,14 @@ def to_onnx(actor: Actor, policy: Policy) -> onnx.ModelProto:
     obs = [graph.input(f"obs_{index}", *sensor.shape) for index, sensor in enumerate(actor.spec.observation_specs)]
     # Here 1 allows a choice, the reverse of the wire.
     allowed = graph.input("action_masks", sum(actions.discrete_branches)) if actions.discrete_branches else ""
+    memory_size = actor.architecture.memory_size
+    memory = graph.input("recurrent_in", 1, memory_size) if memory_size else ""
     pairs = zip(policy.normalizer.sensors, obs, strict=True)
     obs = [emit(moments, graph, raw) if moments else raw for moments, raw in pairs]
-    continuous, discrete = emit(actor.bind({"params": policy.params}), graph, obs, allowed)
+    (continuous, discrete), memory = emit(actor.bind({"params": policy.params}), graph, obs, allowed, memory)
 
     graph.constant_output("version_number", [MODEL_VERSION])
-    graph.constant_output("memory_size", [0])
+    graph.constant_output("memory_size", [memory_size])
     for kind, choice, width, sizes, dtype in (
         ("continuous", continuous, actions.continuous_size, actions.continuous_size, onnx.TensorProto.FLOAT),
         ("discrete", discrete, actions.discrete_size, actions.discrete_branches, onnx.TensorProto.INT64),
@@ -29,6 +31,8 @@ def to_onnx(actor: Actor, policy: Policy) -> onnx.ModelProto:
             graph.output(f"{kind}_actions", choice.sampled, BATCH, width, dtype=dtype)
             graph.constant_output(f"{kind}_action_output_shape", [sizes])
             graph.output(f"deterministic_{kind}_actions", choice.deterministic, BATCH, width, dtype=dtype)
+    if memory:
+        graph.output("recurrent_out", memory, BATCH, 1, memory_size)
     model = graph.model()
     onnx.checker.check_model(model, full_check=True)
     return model

@@ -1,7 +1,7 @@
 """The network that acts, and the arrays that it needs to."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import flax.struct
@@ -21,28 +21,42 @@ class Policy(flax.struct.PyTreeNode):
     normalizer: Normalizer
 
 
+class ActorOutput(NamedTuple):
+    distribution: ActionDistribution
+    features: jax.Array  # The body's, which a shared critic reads.
+    memories: jax.Array | None  # After each row.
+
+
 class Actor(nn.Module):
-    """A body and an action head."""
+    """A body and an action head. `ActionHead` explains `squashed`."""
 
     spec: BehaviorSpec
     architecture: Architecture = Architecture()
+    squashed: bool = False
 
     def setup(self) -> None:
-        self.body = Body(self.architecture)
-        self.head = ActionHead(self.spec.action_spec)
+        self.body = Body(self.spec.observation_specs, self.architecture)
+        self.head = ActionHead(self.spec.action_spec, self.squashed)
 
-    def __call__(self, obs: Sequence[Array], action_mask: Array) -> tuple[ActionDistribution, jax.Array]:
-        """The distribution for normalised observations, and the body's features, which a shared critic reads."""
-        features = self.body(obs)
-        return self.head(features, action_mask), features
+    def __call__(
+        self, obs: Sequence[Array], action_mask: Array, memory: Array | None = None, first: Array | None = None
+    ) -> ActorOutput:
+        """For normalised observations. `LSTM` explains `memory` and `first`."""
+        features, memories = self.body(obs, memory, first)
+        return ActorOutput(self.head(features, action_mask), features, memories)
 
 
-def blank_inputs(spec: BehaviorSpec) -> tuple[tuple[jax.Array, ...], jax.Array]:
-    """Observations and an action mask for one agent, from which Flax infers shapes."""
-    obs = tuple(jnp.zeros((1, *sensor.shape)) for sensor in spec.observation_specs)
-    return obs, jnp.zeros((1, sum(spec.action_spec.discrete_branches)), bool)
+def blank_memory(actor: Actor, agents: int) -> jax.Array | None:
+    """As an episode begins."""
+    return jnp.zeros((agents, actor.architecture.memory_size)) if actor.architecture.memory_size else None
+
+
+def blank_inputs(actor: Actor) -> tuple[tuple[jax.Array, ...], jax.Array, jax.Array | None]:
+    """Observations, an action mask and a memory for one agent, from which Flax infers shapes."""
+    obs = tuple(jnp.zeros((1, *sensor.shape)) for sensor in actor.spec.observation_specs)
+    return obs, jnp.zeros((1, sum(actor.spec.action_spec.discrete_branches)), bool), blank_memory(actor, 1)
 
 
 def init_policy(actor: Actor, key: jax.Array) -> Policy:
     normalizer = Normalizer.create(actor.spec.observation_specs, enabled=actor.architecture.normalize)
-    return Policy(actor.init(key, *blank_inputs(actor.spec))["params"], normalizer)
+    return Policy(actor.init(key, *blank_inputs(actor))["params"], normalizer)

@@ -1,6 +1,5 @@
 """From observations to features."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,51 +8,74 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxagents.specs import Array
+from jaxagents.nets.attention import ENTITY_WIDTH, EntityEncoder
+from jaxagents.nets.images import ImageEncoder
+from jaxagents.nets.layers import ACTIVATIONS, MLP, HyperLayer
+from jaxagents.nets.memory import LSTM
+from jaxagents.specs import Array, ObservationSpec, ObservationType
 
 
 @dataclass(frozen=True)
 class Architecture:
     """Everything but the specs that decides a network's shape."""
 
-    widths: tuple[int, ...] = (128, 128)
+    widths: tuple[int, ...] = (128, 128)  # The first is also the size of each image's encoding.
     normalize: bool = False
-
-
-def dense(features: int, gain: float = 1.0) -> nn.Dense:
-    """A layer with ML-Agents' start: weights from an untruncated N(0, gain² / fan_in), and zero biases."""
-    start = nn.initializers.variance_scaling(gain**2, "fan_in", "normal")
-    return nn.Dense(features, kernel_init=start, dot_general=_matrix_product)
-
-
-def _matrix_product(inputs: jax.Array, kernel: jax.Array, _: Any, precision: Any = None) -> jax.Array:
-    """Joins the leading axes first. With two of them, XLA transposes copies for the gradient: a third of its time."""
-    *leading, width = inputs.shape
-    product = jnp.dot(inputs.reshape(math.prod(leading), width), kernel, precision=precision)
-    return product.reshape(*leading, kernel.shape[1])
-
-
-class MLP(nn.Module):
-    """Dense layers with swish after each, the last included."""
-
-    widths: tuple[int, ...]
-
-    def setup(self) -> None:
-        self.layers = [dense(width) for width in self.widths]
-
-    def __call__(self, features: jax.Array) -> jax.Array:
-        for layer in self.layers:
-            features = nn.swish(layer(features))
-        return features
+    activation: str = "swish"
+    image_encoder: str = "simple"
+    goal_hypernetwork: bool = False
+    memory_size: int = 0
 
 
 class Body(nn.Module):
-    """Joins the normalised observations in sensor order and passes them through an MLP."""
+    """Encodes each sensor, joins them in order with the entities' summary last, then an MLP and perhaps an LSTM."""
 
+    sensors: Sequence[ObservationSpec]
     architecture: Architecture
+    action_size: int = 0  # The width of a further input, for a critic of actions.
+
+    @property
+    def entity_sensors(self) -> list[int]:
+        return [index for index, sensor in enumerate(self.sensors) if len(sensor.shape) == 2]
+
+    @property
+    def fixed_sensors(self) -> list[int]:
+        return [index for index, sensor in enumerate(self.sensors) if len(sensor.shape) != 2]
+
+    @property
+    def goal_sensors(self) -> list[int]:
+        """Those that steer the hypernetwork."""
+        goals = [i for i in self.fixed_sensors if self.sensors[i].observation_type is ObservationType.GOAL_SIGNAL]
+        return goals if self.architecture.goal_hypernetwork else []
 
     def setup(self) -> None:
-        self.mlp = MLP(self.architecture.widths)
+        architecture, widths = self.architecture, self.architecture.widths
+        self.images = {
+            str(index): ImageEncoder(architecture.image_encoder, sensor.shape[0], widths[0])
+            for index, sensor in enumerate(self.sensors)
+            if len(sensor.shape) == 3
+        }
+        width = sum(widths[0] if str(i) in self.images else self.sensors[i].shape[0] for i in self.fixed_sensors)
+        if self.entity_sensors:
+            self.entities = EntityEncoder(len(self.entity_sensors), has_context=width > 0)
+            width += ENTITY_WIDTH
+        self.mlp = MLP(widths[:-1] if self.goal_sensors else widths, architecture.activation)
+        if self.goal_sensors:
+            self.hyper = HyperLayer((width + self.action_size, *widths)[-2], widths[-1])
+        if architecture.memory_size:
+            self.lstm = LSTM(widths[-1], architecture.memory_size // 2)
 
-    def __call__(self, obs: Sequence[Array]) -> jax.Array:
-        return self.mlp(jnp.concatenate(obs, axis=-1))
+    def __call__(
+        self, obs: Sequence[Array], memory: Any = None, first: Array | None = None, action: Array | None = None
+    ) -> tuple[jax.Array, jax.Array | None]:
+        """Features of normalised observations, and the memories after them. `LSTM` explains `memory` and `first`."""
+        encoded = {i: self.images[str(i)](obs[i]) if str(i) in self.images else obs[i] for i in self.fixed_sensors}
+        parts = list(encoded.values())
+        if self.entity_sensors:
+            context = jnp.concatenate(parts, axis=-1) if self.entities.has_context else None
+            parts.append(self.entities([obs[index] for index in self.entity_sensors], context))
+        features = self.mlp(jnp.concatenate(parts if action is None else [*parts, action], axis=-1))
+        if self.goal_sensors:
+            goal = jnp.concatenate([encoded[index] for index in self.goal_sensors], axis=-1)
+            features = ACTIVATIONS[self.architecture.activation](self.hyper(features, goal))
+        return self.lstm(features, memory, first) if self.architecture.memory_size else (features, None)

@@ -1,24 +1,39 @@
 """The network that estimates returns."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from jaxagents.nets.body import Architecture, Body
-from jaxagents.specs import Array
+from jaxagents.nets.layers import dense
+from jaxagents.specs import Array, ObservationSpec
 
 
 class Critic(nn.Module):
     """One linear head for each reward stream, on a body of its own or, without an `architecture`, on the actor's."""
 
     streams: tuple[str, ...]
+    sensors: Sequence[ObservationSpec]
     architecture: Architecture | None
+    outputs: int = 1  # For each stream.
 
     @nn.compact
-    def __call__(self, obs: Sequence[Array], actor_features: jax.Array) -> jax.Array:
-        """[..., streams], for normalised observations."""
-        features = Body(self.architecture, name="body")(obs) if self.architecture else actor_features
-        heads = [nn.Dense(1, kernel_init=nn.initializers.glorot_uniform(), name=stream) for stream in self.streams]
-        return jnp.concatenate([head(features) for head in heads], axis=-1)
+    def __call__(
+        self,
+        obs: Sequence[Array],
+        memory: Any = None,
+        first: Array | None = None,
+        *,
+        action: Array | None = None,
+        actor_features: Any = None,
+    ) -> tuple[jax.Array, jax.Array | None]:
+        """Values [..., streams, outputs] of normalised observations, and the memories after them."""
+        features, memories = actor_features, None
+        if self.architecture:
+            body = Body(self.sensors, self.architecture, 0 if action is None else action.shape[-1], name="body")
+            features, memories = body(obs, memory, first, action)
+        heads = [dense(self.outputs, nn.initializers.glorot_uniform(), name=stream) for stream in self.streams]
+        return jnp.stack([head(features) for head in heads], axis=-2), memories

@@ -1,45 +1,56 @@
 """From settings to an algorithm. Pydantic stops here: what goes further is sizes and coefficients."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxagents.algos import ppo, sac
+from jaxagents.algos.algorithm import Algorithm
 from jaxagents.algos.learning import Schedule
-from jaxagents.algos.ppo import PPO, Coefficients
-from jaxagents.config.behavior import BehaviorSettings, PPOHyperparameters
+from jaxagents.config.behavior import BehaviorSettings, NetworkSettings
 from jaxagents.config.settings import RunSettings
 from jaxagents.errors import ConfigError
 from jaxagents.nets.actor import Actor
 from jaxagents.nets.body import Architecture
-from jaxagents.specs import BehaviorSpec, ObservationType
+from jaxagents.nets.images import SMALLEST_SIDE
+from jaxagents.specs import BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
 
+ALGORITHMS: dict[str, type[Algorithm]] = {"ppo": ppo.PPO, "sac": sac.SAC}
 _SCHEDULE_ENDS = {"learning_rate": 1e-10, "epsilon": 0.1, "beta": 1e-5}  # ML-Agents' values at max_steps.
 
 
 class Pace(NamedTuple):
-    """When and how much an on-policy algorithm learns."""
+    """When and how much an algorithm learns. Sizes count rows, padding included."""
 
     buffer_size: int
     batch_size: int
-    num_epoch: int
     time_horizon: int
+    sequence_length: int = 1
+    num_epoch: int = 1  # On-policy only.
+    steps_per_update: float = 1  # This and the rest are for replay.
+    buffer_init_steps: int = 0
+    save_replay_buffer: bool = False
 
-    def minibatches(self, rows: int) -> int:
+    @property
+    def pieces(self) -> int:
+        """The sequences in one minibatch."""
+        return self.batch_size // self.sequence_length
+
+    def minibatches(self, pieces: int) -> int:
         """In one epoch. The remainder is skipped, unless it is all there is."""
-        return max(1, rows // self.batch_size)
+        return max(1, pieces // self.pieces)
 
 
 class Recipe(NamedTuple):
-    algorithm: PPO
-    schedule: Schedule[Coefficients]
+    algorithm: Any
+    schedule: Schedule[Any]
     pace: Pace
 
 
 def missing_features(settings: BehaviorSettings) -> list[str]:
     """The settings that are valid, but that this version cannot train with."""
     wanted = {
-        f"trainer_type: {settings.trainer_type}": settings.trainer_type != "ppo",
-        "network_settings.memory": settings.network_settings.memory,
+        f"trainer_type: {settings.trainer_type}": settings.trainer_type not in ALGORITHMS,
         **{f"reward_signals.{name}": name != "extrinsic" for name in settings.reward_signals},
         "self_play": settings.self_play,
         "behavioral_cloning": settings.behavioral_cloning,
@@ -68,33 +79,67 @@ def refuse_early(settings: RunSettings) -> None:
 
 
 def assemble(name: str, spec: BehaviorSpec, settings: BehaviorSettings) -> Recipe:
-    network, hyper, signals = settings.network_settings, settings.hyperparameters, settings.reward_signals
-    missing = missing_features(settings)
-    for sensor in spec.observation_specs:
-        if len(sensor.shape) != 1:
-            kind = "variable-length" if len(sensor.shape) == 2 else "camera or grid"
-            missing.append(f"the {kind} sensor {sensor.name!r}")
-        elif sensor.observation_type is ObservationType.GOAL_SIGNAL and network.goal_conditioning_type == "hyper":
-            missing.append(f"the goal sensor {sensor.name!r} with goal_conditioning_type: hyper (none works)")
-    if missing:
+    network, signals, hyper = settings.network_settings, settings.reward_signals, settings.hyperparameters.model_dump()
+    if missing := missing_features(settings):
         raise ConfigError(refusal(f"Behavior {name!r}", missing))
-    if not any(sensor.shape[0] for sensor in spec.observation_specs):
-        raise ConfigError(f"Behavior {name!r} observes nothing. Give it a sensor, or a vector observation size.")
-    if not spec.action_spec.continuous_size + spec.action_spec.discrete_size:
-        raise ConfigError(f"Behavior {name!r} has no actions. Give it some in its Behavior Parameters.")
-    assert isinstance(hyper, PPOHyperparameters)
+    _require_trainable(name, spec, network)
+    architecture = Architecture(
+        widths=network.widths,
+        normalize=network.normalize,
+        activation=network.activation,
+        image_encoder=network.vis_encode_type,
+        goal_hypernetwork=network.goal_conditioning_type == "hyper",
+        memory_size=network.memory.memory_size if network.memory else 0,
+    )
+    shared: dict[str, Any] = {"streams": tuple(signals), "deterministic": network.deterministic}
+    algorithm: Algorithm
+    coefficients: Any
+    if settings.trainer_type == "sac":
+        algorithm = sac.SAC(
+            Actor(spec, architecture, squashed=True), initial_temperature=hyper["init_entcoef"], **shared
+        )
+        coefficients = sac.Coefficients
+    else:
+        algorithm = ppo.PPO(Actor(spec, architecture), shared_critic=hyper["shared_critic"], **shared)
+        coefficients = ppo.Coefficients
 
-    actor = Actor(spec, Architecture((network.hidden_units,) * max(1, network.num_layers), network.normalize))
-    start = Coefficients(
-        **{key: np.float32(getattr(hyper, key)) for key in ("learning_rate", "beta", "epsilon", "lambd")},
+    start = coefficients(
+        **{key: np.float32(hyper[key]) for key in coefficients._fields if hyper.get(key) is not None},
         gamma=np.array([signal.gamma for signal in signals.values()], np.float32),
         strength=np.array([signal.strength for signal in signals.values()], np.float32),
     )
-    ends = {
-        key: np.float32(end) for key, end in _SCHEDULE_ENDS.items() if getattr(hyper, f"{key}_schedule") == "linear"
-    }
-    return Recipe(
-        PPO(actor, tuple(signals), hyper.shared_critic, network.deterministic),
-        Schedule(start, start._replace(**ends)),
-        Pace(hyper.buffer_size, hyper.batch_size, hyper.num_epoch, settings.time_horizon),
+    ends = {key: np.float32(end) for key, end in _SCHEDULE_ENDS.items() if hyper.get(f"{key}_schedule") == "linear"}
+    pace = Pace(
+        time_horizon=settings.time_horizon,
+        sequence_length=network.memory.sequence_length if network.memory else 1,
+        **{key: hyper[key] for key in Pace._fields if key in hyper},
     )
+    return Recipe(algorithm, Schedule(start, start._replace(**ends)), pace)
+
+
+def _require_trainable(name: str, spec: BehaviorSpec, network: NetworkSettings) -> None:
+    if not any(all(sensor.shape) for sensor in spec.observation_specs):
+        raise ConfigError(f"Behavior {name!r} observes nothing. Give it a sensor, or a vector observation size.")
+    if not spec.action_spec.continuous_size + spec.action_spec.discrete_size:
+        raise ConfigError(f"Behavior {name!r} has no actions. Give it some in its Behavior Parameters.")
+    for index, sensor in enumerate(spec.observation_specs):
+        if fault := _sensor_fault(sensor, network):
+            raise ConfigError(f"Behavior {name!r}: sensor {sensor.name or index!r} of shape {sensor.shape} {fault}")
+
+
+def _sensor_fault(sensor: ObservationSpec, network: NetworkSettings) -> str | None:
+    rank, encoder = len(sensor.shape), network.vis_encode_type
+    entities = rank == 2 and sensor.dimension_property[0] == DimensionProperty.VARIABLE_SIZE
+    if rank != 1 and not (all(sensor.shape) and (entities or rank == 3)):
+        return "is not a vector, an image or a list of entities. Send it as one of these."
+    if (
+        entities
+        and sensor.observation_type is ObservationType.GOAL_SIGNAL
+        and network.goal_conditioning_type == "hyper"
+    ):
+        return "is a list of entities, which cannot steer the hypernetwork. Set goal_conditioning_type: none."
+    if rank == 3 and (side := min(sensor.shape[1:])) < SMALLEST_SIDE[encoder]:
+        fitting = next(kind for kind, smallest in SMALLEST_SIDE.items() if smallest <= side and kind != "nature_cnn")
+        needed = SMALLEST_SIDE[encoder]
+        return f"is too small for {encoder}, which needs sides of {needed}. Set vis_encode_type: {fitting}."
+    return None

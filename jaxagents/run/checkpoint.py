@@ -37,6 +37,7 @@ class Checkpoint(NamedTuple):
             **{key: getattr(self, key) for key in ("behavior", "step", "gradient_steps", "reward")},
             "spec": dataclasses.asdict(self.actor.spec),
             "architecture": dataclasses.asdict(self.actor.architecture),
+            "squashed": self.actor.squashed,
         }
         arrays = {name: np.require(array, requirements="C") for name, array in self.arrays.items()}
         return safetensors.numpy.save(arrays, {_HEADER_KEY: json.dumps(header, default=lambda member: member.value)})
@@ -95,4 +96,5 @@ def _actor(header: Mapping[str, Any]) -> Actor:
     return Actor(
         BehaviorSpec(sensors, ActionSpec(**spec["action_spec"])),
         Architecture(**{**architecture, "widths": tuple(architecture["widths"])}),
+        header.get("squashed", False),
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxagents.algos.batch import Decision
 from jaxagents.env.base_env import DecisionSteps, TerminalSteps
-from jaxagents.run.store import Store
+from jaxagents.run.store import Pieces, Store
 from jaxagents.run.table import Table
 from jaxagents.specs import Array, BehaviorSpec
 
@@ -27,9 +27,10 @@ class Collector:
     apart by player, team and id together, since each player numbers its own.
     """
 
-    def __init__(self, spec: BehaviorSpec, time_horizon: int) -> None:
-        self.store, self._time_horizon = Store(spec), time_horizon
-        self.closed_steps = 0
+    def __init__(self, spec: BehaviorSpec, time_horizon: int, memory_size: int = 0, piece_length: int = 1) -> None:
+        self.store, self._time_horizon, self._piece_length = Store(spec, memory_size), time_horizon, piece_length
+        self.steps = 0  # In all trajectories that have ever closed.
+        self.closed_rows = 0  # In those that have not been taken, with the padding of their pieces.
         self._closed: list[tuple[np.ndarray, np.ndarray]] = []
         self._known: dict[tuple[int, Hashable], dict[int, int]] = {}  # Agent ids to rows of `_agents`.
         self._agents = Table(
@@ -37,14 +38,25 @@ class Collector:
                 "head": (np.int64,),  # The open trajectory's first row.
                 "steps": (np.int64,),  # Its transitions so far.
                 "waiting": (np.int64,),  # The row whose outcome has not arrived.
+                "memory": (np.float32, memory_size),  # The actor's, for the next decision.
                 **dict.fromkeys(Episodes._fields, (np.float64,)),
             }
         )
 
     @property
     def most_closed_at_once(self) -> int:
-        """The steps that would close if every agent now in play finished a full trajectory."""
-        return len(self._agents) * self._time_horizon
+        """The rows that would close if every agent now in play finished a full trajectory."""
+        return len(self._agents) * (self._time_horizon + self._piece_length)
+
+    def memories(self, player: int, team: Hashable, decisions: DecisionSteps, terminals: TerminalSteps) -> np.ndarray:
+        """The actor's memory for each deciding agent of a report that has not been recorded yet."""
+        known, ended = self._known.get((player, team), {}), terminals.agent_id_to_index
+        return self._memories(np.array([-1 if i in ended else known.get(i, -1) for i in decisions], np.int64))
+
+    def _memories(self, agents: np.ndarray) -> np.ndarray:
+        memories = np.zeros((len(agents), self.store.memory_size), np.float32)
+        memories[agents >= 0] = self._agents["memory"][agents[agents >= 0]]
+        return memories
 
     def end(self, player: int, team: Hashable, terminals: TerminalSteps) -> Episodes:
         """Ends episodes. Call it before `decide`: an id in both has ended one episode and begun the next."""
@@ -65,6 +77,8 @@ class Collector:
         agents = np.array([known.get(agent, -1) for agent in decisions], np.int64)
         rows = self.store.add(decisions.obs)
         self.store.set_action(rows, action_mask, decision)
+        if self.store.memory_size:  # Scoring fills in the critic's memory, except where an episode begins.
+            self.store.rows["memory"][rows], self.store.rows["critic_memory"][rows] = self._memories(agents), 0
         acted = agents >= 0
         going = agents[acted]
         full = self._agents["steps"][going] + 1 >= self._time_horizon
@@ -72,27 +86,30 @@ class Collector:
         if full.any():
             self._close(going[full])
         if len(going) < len(agents):  # A reward that comes with an episode's first decision has no action to pay.
-            new = self._agents.allocate(len(agents) - len(going))
+            agents[~acted] = new = self._agents.allocate(len(agents) - len(going))
             known.update(zip(decisions.agent_id[~acted].tolist(), new.tolist(), strict=True))
             self._agents["head"][new] = self._agents["waiting"][new] = rows[~acted]
             for name in ("steps", *Episodes._fields):
                 self._agents[name][new] = 0
+        if self.store.memory_size:
+            self._agents["memory"][agents] = decision.memory
 
     def drop(self, player: int) -> None:
         """Forgets a player's agents, with their open trajectories and unfinished episodes."""
         for key in [key for key in self._known if key[0] == player]:
             self._agents.release(np.array(list(self._known.pop(key).values()), np.int64))
 
-    def closed_rows(self) -> np.ndarray:
-        """The rows of the closed trajectories, each in time order."""
+    def take_closed(self) -> Pieces:
+        """The trajectories that have closed since the last call. Their rows last until a sweep."""
         heads, lengths = (np.concatenate(part) for part in zip(*self._closed, strict=True))
-        return self.store.follow(heads, lengths)
+        self._closed, self.closed_rows = [], 0
+        return self.store.cut(heads, lengths, self._piece_length)
 
-    def clear(self) -> None:
-        """Frees every row that no open trajectory holds."""
+    def sweep(self, *kept: np.ndarray) -> None:
+        """Frees every row but those `kept` and those of open trajectories. Take the closed ones first."""
         agents = np.array([agent for known in self._known.values() for agent in known.values()], np.int64)
-        self.store.rows.keep_only(self.store.follow(self._agents["head"][agents], self._agents["steps"][agents] + 1))
-        self._closed, self.closed_steps = [], 0
+        rows, _ = self.store.cut(self._agents["head"][agents], self._agents["steps"][agents] + 1)
+        self.store.rows.keep_only(np.concatenate([rows[:, 0], *kept]))
 
     def _arrive(
         self,
@@ -122,5 +139,6 @@ class Collector:
     def _close(self, agents: np.ndarray) -> None:
         table, lengths = self._agents, self._agents["steps"][agents]
         self._closed.append((table["head"][agents], lengths))
-        self.closed_steps += int(lengths.sum())
+        self.steps += int(lengths.sum())
+        self.closed_rows += int((lengths + -lengths % self._piece_length).sum())
         table["head"][agents], table["steps"][agents] = table["waiting"][agents], 0

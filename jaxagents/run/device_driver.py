@@ -6,9 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxagents.config.settings import RunSettings
 from jaxagents.env.builtin.task import Scene
 from jaxagents.env.source import split_team
 from jaxagents.run import statistics
+from jaxagents.run.assemble import ALGORITHMS
 from jaxagents.run.collector import Episodes
 from jaxagents.run.device_program import DeviceProgram, Trace
 from jaxagents.run.learner import Learner
@@ -20,9 +22,17 @@ def _call(program: DeviceProgram, method: str, *args: Any) -> Any:
     return getattr(program, method)(*args)
 
 
+def fits_device(scene: Scene, settings: RunSettings) -> bool:
+    """Whether this driver can train the scene: it takes one behavior, with an on-policy algorithm."""
+    names = [split_team(name)[0] for name in scene.task.behaviors]
+    entry = settings.behaviors.get(names[0], settings.default_settings)
+    algorithm = entry and ALGORITHMS.get(entry.trainer_type)
+    return len(names) == 1 and (not algorithm or algorithm.on_policy)  # Admitting it will say what else is wrong.
+
+
 def drive_on_device(session: Session, scene: Scene) -> None:
     ((name, spec),) = scene.task.behaviors.items()
-    (learner,) = session.admit({split_team(name)[0]: spec})
+    (learner,) = session.admit({split_team(name)[0]: spec}, {split_team(name)[0]: scene.agents(name)})
     program = DeviceProgram(scene, learner.algorithm, learner.pace)
     play = _call(program, "reset", learner.key("play"))
     while session.running():

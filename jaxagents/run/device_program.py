@@ -11,7 +11,7 @@ from jaxagents.algos.batch import Batch, Outcomes
 from jaxagents.algos.learning import LearnerState, Metrics, repeat_update
 from jaxagents.algos.ppo import PPO, Coefficients
 from jaxagents.env.builtin.task import Scene, SceneState
-from jaxagents.nets.actor import Policy
+from jaxagents.nets.actor import Policy, blank_memory
 from jaxagents.run.assemble import Pace
 from jaxagents.run.collector import Episodes
 from jaxagents.specs import Array
@@ -23,6 +23,8 @@ class Play(NamedTuple):
     scene: SceneState
     totals: Episodes  # [B], of the episodes in progress.
     key: jax.Array
+    memory: Any  # [B, M], or None.
+    critic_memory: Any
 
 
 class Trace(NamedTuple):
@@ -49,11 +51,9 @@ class DeviceProgram:
 
     @functools.cached_property
     def shape(self) -> tuple[int, int]:
-        """T and B of a rollout, which fills the buffer."""
-        (agents,) = (
-            jax.eval_shape(self.scene.reset, jax.ShapeDtypeStruct((2,), jnp.uint32)).present[self.behavior].shape
-        )
-        return -(-self.pace.buffer_size // agents), agents
+        """T and B of a rollout, which fills the buffer with whole pieces."""
+        agents, length = self.scene.agents(self.behavior), self.pace.sequence_length
+        return -(-self.pace.buffer_size // (agents * length)) * length, agents
 
     @property
     def rows(self) -> int:
@@ -61,41 +61,61 @@ class DeviceProgram:
 
     @property
     def gradient_steps(self) -> int:
-        return self.pace.num_epoch * self.pace.minibatches(self.rows)
+        return self.pace.num_epoch * self.pace.minibatches(self.rows // self.pace.sequence_length)
 
     def reset(self, key: jax.Array) -> Play:
         key, scene_key = jax.random.split(key)
-        zeros = jnp.zeros(self.shape[1])
-        return Play(self.scene.reset(scene_key), Episodes(zeros, zeros, zeros), key)
+        zeros, memory = jnp.zeros(self.shape[1]), blank_memory(self.algorithm.actor, self.shape[1])
+        return Play(self.scene.reset(scene_key), Episodes(zeros, zeros, zeros), key, memory, memory)
 
     def iterate(
         self, state: LearnerState, play: Play, coefficients: Coefficients
     ) -> tuple[LearnerState, Play, Trace, Metrics]:
         """Fills a buffer and learns from it."""
         play, (batch, trace) = self.rollout(state.policy, play)
-        state = self.algorithm.absorb(state, batch)
-        targets, metrics = self.algorithm.targets(self.algorithm.score(state, batch, coefficients), coefficients)
-        rows = jax.tree.map(lambda x: x.reshape(self.rows, *x.shape[2:]), batch.replace(outcomes=None, targets=targets))
+        state = state.replace(policy=self.algorithm.absorb(state.policy, batch))
+        whole = batch.replace(memory=jax.tree.map(lambda x: x[0], batch.memory), critic_memory=play.critic_memory)
+        scores, memories = self.algorithm.score(state, whole, coefficients)
+        targets, metrics = self.algorithm.targets(scores, coefficients)
+        if memories is not None:
+            batch = batch.replace(critic_memory=jnp.concatenate([play.critic_memory[None], memories[:-1]]))
+            play = play._replace(critic_memory=memories[-1])
+        pieces = self._cut(batch.replace(outcomes=None, targets=targets))
+
+        def minibatch(index: jax.Array) -> Batch:
+            chosen = jax.tree.map(lambda x: x[order[index]].swapaxes(0, 1), pieces)
+            memory, critic_memory = jax.tree.map(lambda x: x[0], (chosen.memory, chosen.critic_memory))
+            return chosen.replace(memory=memory, critic_memory=critic_memory)
 
         key, *epoch_keys = jax.random.split(state.key, 1 + self.pace.num_epoch)
-        size = min(self.pace.batch_size, self.rows)
-        order = jax.vmap(lambda key: jax.random.permutation(key, self.rows))(jnp.stack(epoch_keys))
-        order = order[:, : self.rows // size * size].reshape(self.gradient_steps, 1, size)
+        count = len(pieces.valid)
+        size = min(self.pace.pieces, count)
+        order = jax.vmap(lambda key: jax.random.permutation(key, count))(jnp.stack(epoch_keys))
+        order = order[:, : count // size * size].reshape(self.gradient_steps, size)
         state, sums = repeat_update(
             functools.partial(self.algorithm.update, coefficients=coefficients),
             state.replace(key=key),
-            lambda index: jax.tree.map(lambda x: x[order[index]], rows),
+            minibatch,
             self.gradient_steps,
         )
         return state, play, trace, metrics | {tag: total / self.gradient_steps for tag, total in sums.items()}
 
     def rollout(self, policy: Policy, play: Play) -> tuple[Play, tuple[Batch, Trace]]:
+        """The batch holds the actor's memory from before every row, [T, B, M]."""
         return jax.lax.scan(lambda play, _: self._step(policy, play), play, length=self.shape[0])
+
+    def _cut(self, batch: Batch) -> Batch:
+        """From [T, B] to [pieces, L]."""
+        length = self.pace.sequence_length
+        by_agent = jax.tree.map(lambda x: x.swapaxes(0, 1), batch)
+        return jax.tree.map(lambda x: x.reshape(self.rows // length, length, *x.shape[2:]), by_agent)
 
     def _step(self, policy: Policy, play: Play) -> tuple[Play, Any]:
         name, (key, act_key) = self.behavior, jax.random.split(play.key)
         (obs, action_mask), valid = self.scene.observe(play.scene)[name], play.scene.present[name]
-        decision = self.algorithm.act(policy, obs, action_mask, act_key)
+        first = None if play.memory is None else play.totals.length == 0
+        memory = None if first is None else jnp.where(first[:, None], 0, play.memory)
+        decision = self.algorithm.act(policy, obs, action_mask, act_key, memory)
         scene, outcomes, last_views = self.scene.step(play.scene, {name: decision.env_action})
         reward, terminated, truncated = outcomes[name]
 
@@ -104,6 +124,7 @@ class DeviceProgram:
         followed = Outcomes(
             last_views[name].obs, reward, jnp.zeros_like(reward), terminated, (truncated | at_horizon) & ~terminated
         )
-        batch = Batch(obs, action_mask, decision.action, decision.log_prob, valid, followed)
-        play = Play(scene, jax.tree.map(lambda total: jnp.where(ended, 0, total), totals), key)
+        batch = Batch(obs, action_mask, decision.action, decision.log_prob, valid, followed, first=first, memory=memory)
+        going = jax.tree.map(lambda total: jnp.where(ended, 0, total), totals)
+        play = Play(scene, going, key, decision.memory, play.critic_memory)
         return play, (batch, Trace(valid, ended, totals, decision.entropy))

@@ -1,7 +1,9 @@
 """The layout of a run's results, and writing to it safely."""
 
+import contextlib
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,14 +15,19 @@ _UNSAFE_IN_NAMES = re.compile(r'[\x00-\x1f<>:"/\\|?*%]|[. ]$|^(?=(?i:con|prn|aux
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """After a crash, `path` holds either what it held before or all of `data`."""
+    with atomically(path) as partial:
+        partial.write_bytes(data)
+
+
+@contextlib.contextmanager
+def atomically(path: Path) -> Iterator[Path]:
+    """Gives a path to write to. After a crash, `path` holds either what it held before or all that was written."""
     partial = path.with_name(path.name + ".partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with partial.open("wb") as file:
-                file.write(data)
-                file.flush()
+            yield partial
+            with partial.open("r+b") as file:
                 os.fsync(file.fileno())
             partial.replace(path)
         finally:
@@ -65,6 +72,9 @@ class RunFolder:
     def latest(self, name: str) -> Path:
         return self.behavior(name) / LATEST
 
+    def replay(self, name: str) -> Path:
+        return self.behavior(name) / f"last_replay_buffer{CHECKPOINT_SUFFIX}"
+
     def checkpoint(self, name: str, step: int) -> Path:
         return self.behavior(name) / f"{file_name(name)}-{step}{CHECKPOINT_SUFFIX}"
 
@@ -80,7 +90,8 @@ class RunFolder:
         """Every file here that a run of ours or of ML-Agents wrote, apart from the players' logs."""
         files = [self.configuration, self.status, self.timers]
         for folder in filter(Path.is_dir, self.path.glob("*")):
-            pattern = rf"({re.escape(folder.name)}-\d+|checkpoint)\.(onnx|pt|safetensors)|events\.out\.tfevents\..*"
+            pattern = rf"({re.escape(folder.name)}-\d+|checkpoint|last_replay_buffer)\.(onnx|pt|safetensors|hdf5)"
+            pattern += r"|events\.out\.tfevents\..*"
             if written := [path for path in folder.glob("*") if re.fullmatch(pattern, path.name)]:
                 files += [*written, self.path / f"{folder.name}.onnx"]
         return [path for path in files if path.is_file()]

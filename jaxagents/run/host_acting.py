@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
 
+from jaxagents.algos.algorithm import Algorithm
 from jaxagents.algos.batch import Decision
-from jaxagents.algos.ppo import PPO
 from jaxagents.env.base_env import DecisionSteps
 from jaxagents.nets.actor import Policy
 
@@ -21,20 +22,22 @@ def power_of_two(count: int) -> int:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _act(
-    algorithm: PPO, policy: Policy, key: jax.Array, obs: list[jax.Array], action_mask: jax.Array
+    algorithm: Algorithm, policy: Policy, key: jax.Array, obs: list[jax.Array], action_mask: jax.Array, memory: Any
 ) -> tuple[jax.Array, Decision]:
     key, act_key = jax.random.split(key)
-    return key, algorithm.act(policy, obs, action_mask, act_key)
+    return key, algorithm.act(policy, obs, action_mask, act_key, memory)
 
 
 class HostActor:
-    def __init__(self, algorithm: PPO, key: jax.Array) -> None:
+    def __init__(self, algorithm: Algorithm, key: jax.Array) -> None:
         self._algorithm, self._key, self._spec = algorithm, key, algorithm.actor.spec
 
-    def act(self, policy: Policy, groups: Sequence[DecisionSteps]) -> list[tuple[np.ndarray, Decision]]:
-        """Each group's joined action mask and its decision, in NumPy."""
+    def act(
+        self, policy: Policy, groups: Sequence[DecisionSteps], memories: Sequence[np.ndarray]
+    ) -> list[tuple[np.ndarray, Decision]]:
+        """Each group's joined action mask and its decision, in NumPy. Without memory, `memories` is empty."""
         size = power_of_two(max(sum(map(len, groups)), _FEWEST_ROWS))
-        obs = [np.zeros((size, *sensor.shape), np.float32) for sensor in self._spec.observation_specs]
+        obs = [np.zeros((size, *sensor.shape), sensor.stored_dtype) for sensor in self._spec.observation_specs]
         action_mask = np.zeros((size, sum(self._spec.action_spec.discrete_branches)), bool)
         places, end = [], 0
         for group in groups:
@@ -43,7 +46,8 @@ class HostActor:
                 padded[rows] = values
             if group.action_mask:
                 np.concatenate(group.action_mask, axis=1, out=action_mask[rows])
-        self._key, decision = _act(self._algorithm, policy, self._key, obs, action_mask)
+        memory = np.pad(np.concatenate(memories), [(0, size - end), (0, 0)]) if memories else None
+        self._key, decision = _act(self._algorithm, policy, self._key, obs, action_mask, memory)
         leaves, structure = jax.tree.flatten(decision)
         leaves = [np.asarray(leaf) for leaf in leaves]
         return [(action_mask[rows], jax.tree.unflatten(structure, [leaf[rows] for leaf in leaves])) for rows in places]

@@ -1,6 +1,7 @@
 """Training on any `Source`: answer whichever players are waiting, and learn when a buffer is full."""
 
 import collections
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -18,10 +19,13 @@ from jaxagents.env.unity.side_channel import SideChannels
 from jaxagents.errors import ConfigError, UnityCommunicatorStoppedException
 from jaxagents.log import logger
 from jaxagents.run import statistics
+from jaxagents.run.budget import buffer_rows
+from jaxagents.run.cameras import CameraWatch
 from jaxagents.run.collector import Collector
 from jaxagents.run.host_acting import HostActor
-from jaxagents.run.host_learning import HostLearning
 from jaxagents.run.learner import Learner
+from jaxagents.run.off_policy import ReplayLearning
+from jaxagents.run.on_policy import OnPolicyLearning
 from jaxagents.run.players import Restarts
 from jaxagents.run.session import Session
 from jaxagents.specs import ActionTuple, BehaviorSpec
@@ -41,25 +45,40 @@ class _Group(NamedTuple):
 class _Behavior:
     """One policy for all teams and players."""
 
-    def __init__(self, learner: Learner) -> None:
-        self.learner, self.collector = learner, Collector(learner.spec, learner.pace.time_horizon)
-        self.actor = HostActor(learner.algorithm, learner.key("act"))
-        self.learning = HostLearning(learner, self.collector)
+    def __init__(self, learner: Learner, agents: int, no_graphics: bool) -> None:
+        algorithm, pace, self.learner = learner.algorithm, learner.pace, learner
+        self._memory_size = algorithm.actor.architecture.memory_size
+        self.collector = Collector(learner.spec, pace.time_horizon, self._memory_size, pace.sequence_length)
+        if learner.training:
+            self.collector.store.rows.reserve(buffer_rows(learner, agents))
+        self.learning = (OnPolicyLearning if algorithm.on_policy else ReplayLearning)(learner, self.collector)
+        self._actor = HostActor(algorithm, learner.key("act"))
+        self._cameras = CameraWatch(learner.name, learner.spec) if no_graphics else None
         self._warned_of_groups = False
 
+    def act(self, groups: list[_Group]) -> list[tuple[_Group, np.ndarray, Decision]]:
+        """Each group that is deciding, with its joined action mask and its decision."""
+        if not (deciding := [group for group in groups if group.decisions]):
+            return []
+        memories = [self.collector.memories(*group) for group in deciding if self._memory_size]
+        results = self._actor.act(self.learner.state.policy, [group.decisions for group in deciding], memories)
+        return [(group, *result) for group, result in zip(deciding, results, strict=True)]
+
     def collect(self, groups: list[_Group], chosen: list[tuple[_Group, np.ndarray, Decision]]) -> None:
-        before = self.collector.closed_steps
+        before = self.collector.steps
         for player, team, _, terminals in groups:
             if terminals:
                 episodes = self.collector.end(player, team, terminals)
                 self.learner.record_episodes(episodes)
                 if episodes.group_reward.any() and not self._warned_of_groups:
                     self._warned_of_groups = True
-                    logger.warning(f"{self.learner.name} gets group rewards, which PPO adds to each member's own.")
+                    logger.warning(f"{self.learner.name} gets group rewards, which are added to each member's own.")
         for group, action_mask, decision in chosen:
             self.collector.decide(group.player, group.team, group.decisions, action_mask, decision)
             self.learner.statistics.add(statistics.ENTROPY, decision.entropy.copy())
-        self.learner.advance(self.collector.closed_steps - before)
+            if self._cameras:
+                self._cameras.see(group.decisions)
+        self.learner.advance(self.collector.steps - before)
 
 
 class HostDriver:
@@ -82,15 +101,11 @@ class HostDriver:
 
     def _serve(self, reports: list[Report]) -> None:
         groups = self._sort(reports)
-        chosen: dict[_Behavior, list[tuple[_Group, np.ndarray, Decision]]] = {behavior: [] for behavior in groups}
         actions: dict[int, dict[str, ActionTuple]] = {report.player: {} for report in reports}
         with self._timers("act"):
-            for behavior in groups:
-                if deciding := [group for group in groups[behavior] if group.decisions]:
-                    results = behavior.actor.act(behavior.learner.state.policy, [group.decisions for group in deciding])
-                    for group, (action_mask, decision) in zip(deciding, results, strict=True):
-                        chosen[behavior].append((group, action_mask, decision))
-                        actions[group.player][group.team] = decision.env_action
+            chosen = {behavior: behavior.act(groups[behavior]) for behavior in groups}
+            for group, _, decision in itertools.chain(*chosen.values()):
+                actions[group.player][group.team] = decision.env_action
             # Replies go out before any bookkeeping or learning, so that the players simulate meanwhile.
             for report in reports:
                 self._source.send(report.player, self._opening() if report.fresh else Reply(actions[report.player]))
@@ -103,15 +118,19 @@ class HostDriver:
             self._learn_if_due(behavior)
 
     def _sort(self, reports: list[Report]) -> dict[_Behavior, list[_Group]]:
-        if new := {team for report in reports for team in report.steps if team not in self._teams}:
-            self._meet(sorted(new))
+        if new := {
+            team: steps for report in reports for team, steps in report.steps.items() if team not in self._teams
+        }:
+            self._meet({team: max(map(len, new[team])) for team in sorted(new)})
         groups = collections.defaultdict(list)
         for report in reports:
             for team, steps in report.steps.items():
                 groups[self._teams[team]].append(_Group(report.player, team, *steps))
         return groups
 
-    def _meet(self, teams: list[str]) -> None:
+    def _meet(self, teams: dict[str, int]) -> None:
+        """`teams` gives the number of agents that one player reported of each."""
+        settings, agents = self._session.settings, collections.Counter[str]()
         specs: dict[str, BehaviorSpec] = {name: behavior.learner.spec for name, behavior in self._behaviors.items()}
         for team in teams:
             name, spec = split_team(team)[0], self._source.behavior_specs[team]
@@ -123,8 +142,11 @@ class HostDriver:
                     )
                 logger.warning(f"Behavior {name!r} has several teams but no self_play, so all train one policy.")
             specs.setdefault(name, spec)
+            agents[name] += teams[team] * settings.env_settings.num_envs
         if new := {name: spec for name, spec in specs.items() if name not in self._behaviors}:
-            self._behaviors |= {learner.name: _Behavior(learner) for learner in self._session.admit(new)}
+            no_graphics = settings.engine_settings.no_graphics or settings.engine_settings.no_graphics_monitor
+            for learner in self._session.admit(new, agents):
+                self._behaviors[learner.name] = _Behavior(learner, agents[learner.name], no_graphics)
         self._teams |= {team: self._behaviors[split_team(team)[0]] for team in teams}
 
     def _opening(self) -> Reply:
@@ -141,13 +163,10 @@ class HostDriver:
                         behavior.learner.statistics.add(tag, value, method)
 
     def _learn_if_due(self, behavior: _Behavior) -> None:
-        learner = behavior.learner
-        if behavior.collector.closed_steps > learner.pace.buffer_size:
+        if behavior.learning.due:
             with self._timers("learn"):
-                if learner.training:
-                    behavior.learning.update()
-                behavior.collector.clear()
-        learner.save_if_due()
+                behavior.learning.learn()
+        behavior.learner.save_if_due()
 
     def _recover(self, lost: Lost) -> None:
         for behavior in self._behaviors.values():
@@ -164,4 +183,4 @@ class HostDriver:
 
 
 def _shapes(spec: BehaviorSpec) -> tuple[object, ...]:
-    return spec.action_spec, *(sensor.shape for sensor in spec.observation_specs)
+    return spec.action_spec, *((sensor.shape, sensor.compressed) for sensor in spec.observation_specs)

@@ -3,14 +3,14 @@
 import collections
 import functools
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxagents.algos.algorithm import Algorithm
 from jaxagents.algos.learning import SKIPPED, LearnerState
-from jaxagents.algos.ppo import PPO, Coefficients
 from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.config.settings import RunSettings
 from jaxagents.config.yaml_file import dump_yaml
@@ -27,7 +27,7 @@ from jaxagents.specs import BehaviorSpec
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _init(algorithm: PPO, key: jax.Array) -> LearnerState:
+def _init(algorithm: Algorithm, key: jax.Array) -> LearnerState:
     return algorithm.init(key)
 
 
@@ -40,7 +40,7 @@ class Learner:
         self.name, self.spec, self.settings = name, spec, settings
         self.algorithm, self._schedule, self.pace = assemble(name, spec, settings)
         self._seed, self._timers = run.env_settings.seed, timers
-        self._folder, self._inference = start.run_folder(run.checkpoint_settings), run.checkpoint_settings.inference
+        self.folder, self._inference = start.run_folder(run.checkpoint_settings), run.checkpoint_settings.inference
         self.step = 0
         fresh = _init(self.algorithm, self.key("init"))
         state, self.step, self.gradient_steps, self._earlier_reward = start.starting_point(
@@ -51,9 +51,10 @@ class Learner:
         self.statistics = statistics.Statistics()
         self._latest_returns: collections.deque[float] = collections.deque(maxlen=100)
         self._saved_step = self.step
+        self.also_save: Callable[[], None] = lambda: None
 
     def open(self) -> None:
-        self._events = EventFile(self._folder.behavior(self.name), self.step)
+        self._events = EventFile(self.folder.behavior(self.name), self.step)
         self._events.write_text(self.step, "Hyperparameters", dump_yaml(self.settings.model_dump()))
 
     def close(self) -> None:
@@ -70,7 +71,7 @@ class Learner:
     def training(self) -> bool:
         return not self._inference and self.step <= self.settings.max_steps
 
-    def coefficients(self, steps_ahead: int = 0) -> Coefficients:
+    def coefficients(self, steps_ahead: int = 0) -> Any:
         return self._schedule.at(min((self.step + steps_ahead) / max(self.settings.max_steps, 1), 1.0))
 
     def record_episodes(self, episodes: Episodes) -> None:
@@ -113,7 +114,8 @@ class Learner:
             reward = float(np.mean(self._latest_returns)) if self._latest_returns else self._earlier_reward
             actor, arrays = self.algorithm.actor, to_arrays(self.state)
             checkpoint = Checkpoint(self.name, self.step, self.gradient_steps, reward, actor, arrays)
-            saving.save(self._folder, checkpoint, self.settings.keep_checkpoints)
+            saving.save(self.folder, checkpoint, self.settings.keep_checkpoints)
+            self.also_save()
             self._saved_step = self.step
 
     def _summarize(self, step: int) -> None:

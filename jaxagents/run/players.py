@@ -41,6 +41,7 @@ def launches(settings: RunSettings, log_folder: Path, editor_port: int) -> list[
             arguments=tuple(env.env_args or ()),
             log_folder=log_folder,
             show_output=settings.debug,
+            float_image_order=env.float_image_order,
         )
         for worker in range(env.num_envs)
     ]

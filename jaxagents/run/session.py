@@ -4,7 +4,7 @@ import contextlib
 import json
 import signal
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from jaxagents.config.behavior import BehaviorSettings
@@ -14,6 +14,7 @@ from jaxagents.config.yaml_file import dump_yaml
 from jaxagents.errors import ConfigError
 from jaxagents.log import logger
 from jaxagents.run import start
+from jaxagents.run.budget import require_room
 from jaxagents.run.folder import write_atomically
 from jaxagents.run.learner import Learner
 from jaxagents.run.progress import ProgressBars
@@ -28,6 +29,7 @@ class Session:
     def __init__(self, settings: RunSettings) -> None:
         self.settings, self.folder = settings, start.run_folder(settings.checkpoint_settings)
         self.learners: dict[str, Learner] = {}
+        self._agents: dict[Learner, int] = {}
         self.timers, self.interrupted = Timers(), False
         self._bars, self._cleanup = ProgressBars(), contextlib.ExitStack()
 
@@ -56,14 +58,16 @@ class Session:
             return False
         return inference or not self.learners or any(learner.training for learner in self.learners.values())
 
-    def admit(self, specs: dict[str, BehaviorSpec]) -> list[Learner]:
-        """Makes learners for behaviors that appear together. If one is refused, the run's folder stays untouched."""
+    def admit(self, specs: dict[str, BehaviorSpec], agents: Mapping[str, int]) -> list[Learner]:
+        """Makes learners for behaviors that appear together, with so many agents. A refusal writes nothing."""
         scene = [*self.learners, *specs]
         with self.timers("setup"):
             new = [
                 Learner(name, spec, self._settings_of(name, scene), self.settings, self.timers)
                 for name, spec in specs.items()
             ]
+            self._agents |= {learner: agents[learner.name] for learner in new if learner.training}
+            require_room(self._agents)
             if not self.learners:
                 self._open_folder()
             for learner in new:

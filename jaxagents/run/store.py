@@ -1,6 +1,7 @@
 """Transitions on the host. Raggedness stops here: what comes out has whatever shape the row numbers had."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,12 +12,19 @@ from jaxagents.specs import ActionTuple, BehaviorSpec
 _OUTCOMES = {"reward": np.float32, "group_reward": np.float32, "terminated": bool, "truncated": bool}
 
 
+class Pieces(NamedTuple):
+    """Trajectories cut into P pieces of L rows. A short piece repeats its last row as padding."""
+
+    rows: np.ndarray  # [P, L]
+    valid: np.ndarray  # [P, L]
+
+
 class Store:
     """A row is one observation, held once. It gains an action, then an outcome and the row of the next observation."""
 
-    def __init__(self, spec: BehaviorSpec) -> None:
-        actions = spec.action_spec
-        sensors = {f"obs_{index}": (np.float32, *sensor.shape) for index, sensor in enumerate(spec.observation_specs)}
+    def __init__(self, spec: BehaviorSpec, memory_size: int = 0) -> None:
+        actions, self.memory_size = spec.action_spec, memory_size
+        sensors = {f"obs_{i}": (sensor.stored_dtype, *sensor.shape) for i, sensor in enumerate(spec.observation_specs)}
         self._sensors = list(sensors)
         self.rows = Table(
             {
@@ -25,6 +33,8 @@ class Store:
                 "continuous": (np.float32, actions.continuous_size),
                 "discrete": (np.int32, actions.discrete_size),
                 "log_prob": (np.float32, actions.continuous_size + actions.discrete_size),
+                "memory": (np.float32, memory_size),  # Both are from before the row.
+                "critic_memory": (np.float32, memory_size),
                 "next": (np.int64,),
                 **{name: (dtype,) for name, dtype in _OUTCOMES.items()},
             }
@@ -46,24 +56,31 @@ class Store:
         for name in _OUTCOMES:
             self.rows[name][rows] = outcome[name]
 
-    def follow(self, heads: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    def cut(self, heads: np.ndarray, lengths: np.ndarray, piece_length: int = 1) -> Pieces:
         """The first `lengths[i]` rows from each of the `heads`, one trajectory after another."""
-        rows, places = np.empty(lengths.sum(), np.int64), np.cumsum(lengths) - lengths
+        padded = -(-lengths // piece_length) * piece_length
+        rows, places = np.full(padded.sum(), -1, np.int64), np.cumsum(padded) - padded
         for step in range(lengths.max(initial=0)):
             going = lengths > step
             heads, places, lengths = heads[going], places[going], lengths[going]
             rows[places + step] = heads
             heads = self.rows["next"][heads]
-        return rows
+        valid = rows >= 0
+        latest = np.maximum.accumulate(np.arange(len(rows)) * valid)
+        return Pieces(rows[latest].reshape(-1, piece_length), valid.reshape(-1, piece_length))
 
-    def gather(self, rows: np.ndarray, valid: np.ndarray, *, outcomes: bool = False) -> Batch:
-        """Copies of the rows, which JAX may keep."""
+    def gather(self, pieces: Pieces, chosen: np.ndarray, real: np.ndarray | bool = True, *, outcomes: bool) -> Batch:
+        """Copies, which JAX may keep, of the `chosen` [..., B] pieces as [..., L, B]. Those not `real` are padding."""
+        rows, valid = (part[chosen].swapaxes(-1, -2) for part in pieces)
 
         def take(name: str, rows: np.ndarray = rows) -> np.ndarray:
             return self.rows[name].take(rows, axis=0)
 
         action = ActionTuple(take("continuous"), take("discrete"))
-        batch = Batch(tuple(map(take, self._sensors)), take("action_mask"), action, take("log_prob"), valid)
+        batch = Batch(tuple(map(take, self._sensors)), take("action_mask"), action, take("log_prob"), valid & real)
+        if self.memory_size:  # No piece spans two episodes, so none needs its memory cleared.
+            memories = {name: take(name, rows[..., 0, :]) for name in ("memory", "critic_memory")}
+            batch = batch.replace(first=np.zeros(rows.shape, bool), **memories)
         if not outcomes:
             return batch
         next_obs = tuple(take(name, take("next")) for name in self._sensors)

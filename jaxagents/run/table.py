@@ -22,6 +22,14 @@ class Table:
         return self.capacity - self._free_count
 
     @property
+    def names(self) -> list[str]:
+        return list(self._columns)
+
+    def reserve(self, capacity: int) -> None:
+        """Grows at once, to spare the copies of growing in steps. Rows take up memory only once they are used."""
+        self._grow(max(0, capacity - self.capacity))
+
+    @property
     def capacity(self) -> int:
         return len(self._free)
 

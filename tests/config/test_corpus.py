@@ -22,6 +22,7 @@ CAUSES = {
     "yaml_syntax_error": ":47: .*merge conflict",
 }
 DEPRECATED = {"framework", "encoding_size", "train_model"}
+OURS = {"activation", "max_grad_norm", "float_image_order"}
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +80,7 @@ with open("resolved.json", "w") as file:
 @pytest.mark.slow
 def test_settings_resolve_as_in_ml_agents(accepted, peer):
     def current(pairs):
-        return {key: value for key, value in pairs if key not in DEPRECATED}
+        return {key: value for key, value in pairs if key not in DEPRECATED | OURS}
 
     subprocess.run([peer / "python", "-c", RESOLVE_WITH_ML_AGENTS, *accepted], check=True)
     resolved = json.loads(Path("resolved.json").read_text(), object_pairs_hook=current)

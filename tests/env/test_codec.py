@@ -9,8 +9,10 @@ from grpc_tools import protoc
 from jaxagents.env import ActionSpec, ActionTuple, UnityObservationException
 from jaxagents.env.source import Reply, split_team
 from jaxagents.env.unity import codec, protocol
+from jaxagents.env.unity.images import ImageLayout
 from tests.support import ROOT, vector_spec
 
+LAYOUT = ImageLayout("4.0.0")
 Agent = protocol.message_class("Agent")
 
 
@@ -47,7 +49,7 @@ def test_entries_split_into_decisions_and_terminals_in_order():
         agent((5, 6), id=0, reward=2),
         agent((7, 8), id=3, action_mask=b"\x01"),
     ]
-    decisions, terminals = codec.decode_steps("A", vector_spec([2], branches=(3, 2)), entries)
+    decisions, terminals = codec.decode_steps("A", vector_spec([2], branches=(3, 2)), entries, LAYOUT)
     assert (list(decisions), list(terminals)) == ([5, 0, 3], [5])
     assert decisions.obs[0].tolist() == [[3, 4], [5, 6], [7, 8]]
     assert [branch.tolist() for branch in decisions[5].action_mask] == [[False, True, False], [True, False]]
@@ -68,7 +70,7 @@ def test_entries_split_into_decisions_and_terminals_in_order():
 )
 def test_bad_entries_are_named(entry, message):
     with pytest.raises(UnityObservationException, match=message):
-        codec.decode_steps("A", vector_spec([2], 1), [agent(), entry])
+        codec.decode_steps("A", vector_spec([2], 1), [agent(), entry], LAYOUT)
 
 
 def test_team_suffixes():
@@ -87,19 +89,31 @@ def messages(data, start):
         yield data[start : (start := start + size)]
 
 
+def recording(corpus, name, count, layout=LAYOUT):
+    stream = messages((corpus / "demos" / name).read_bytes(), 33)
+    behavior = protocol.message_class("Behavior").FromString(next(stream))
+    records = [protocol.message_class("Record").FromString(next(stream)) for _ in range(count)]
+    spec = codec.decode_spec(behavior, records[0].agent, layout)
+    return spec, records, codec.decode_steps(name, spec, [record.agent for record in records], layout)
+
+
+def test_a_real_grid_is_not_scrambled(corpus):
+    _, _, (decisions, _) = recording(corpus, "masks_multibranch_grid_chw.demo", 82)
+    assert decisions.obs[2].sum(axis=(0, 2, 3)).tolist() == [30, 82, 30, 21966]
+
+
 def test_real_unity_messages_decode_to_the_sums_that_ml_agents_reads(corpus):
     checked = 0
     for name, expected in json.loads((corpus / "demos" / "expected.json").read_text()).items():
-        if "error" in expected or any(len(shape) > 2 for shape in expected["observation_shapes"]):
+        if "pairs" not in expected:
             continue
-        stream = messages((corpus / "demos" / name).read_bytes(), 33)
-        behavior = protocol.message_class("Behavior").FromString(next(stream))
-        records = [protocol.message_class("Record").FromString(next(stream)) for _ in range(expected["pairs"])]
-        spec = codec.decode_spec(behavior, records[0].agent)
-        decisions, terminals = both = codec.decode_steps(name, spec, [record.agent for record in records])
+        spec, records, both = recording(corpus, name, expected["pairs"])
+        decisions, terminals = both
 
         assert spec.action_spec == ActionSpec(**expected["action_spec"])
-        assert [list(sensor.shape) for sensor in spec.observation_specs] == expected["observation_shapes"]
+        shapes = expected.get("decoded_shapes", [[3, 84, 84], [0]])  # ML-Agents fails on the one with channels last.
+        assert [list(sensor.shape) for sensor in spec.observation_specs] == shapes
+        assert [sensor.compressed for sensor in spec.observation_specs] == expected["compressed"]
         assert [sensor.name for sensor in spec.observation_specs] == expected["observation_names"]
         assert [list(sensor.dimension_property) for sensor in spec.observation_specs] == expected[
             "dimension_properties"
@@ -109,7 +123,8 @@ def test_real_unity_messages_decode_to_the_sums_that_ml_agents_reads(corpus):
             expected["episodes_interrupted"],
         )
         sums = [np.concatenate(parts).sum(dtype=float) for parts in zip(decisions.obs, terminals.obs, strict=True)]
-        np.testing.assert_allclose(sums, expected["observation_sums"], rtol=1e-9)
+        wanted = expected.get("observation_sums") or expected["observation_sums_ignoring_layout"]
+        np.testing.assert_allclose(np.divide(sums, np.where(expected["compressed"], 255, 1)), wanted, rtol=1e-7)
         np.testing.assert_allclose(sum(steps.reward.sum(dtype=float) for steps in both), expected["reward_sum"])
         stale = sum(sum(record.agent.action_mask) for record in records if record.agent.done)
         assert sum(branch.sum() for branch in decisions.action_mask or ()) + stale == expected["masked_entries"]
@@ -117,4 +132,4 @@ def test_real_unity_messages_decode_to_the_sums_that_ml_agents_reads(corpus):
             values = np.frombuffer(b"".join(getattr(record.action, field) for record in records), "<f4")
             np.testing.assert_allclose(values.sum(dtype=float), expected["action_sums"][key])
         checked += 1
-    assert checked == 8
+    assert checked == 11

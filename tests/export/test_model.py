@@ -39,7 +39,7 @@ def exported(spec):
 
 def both_outputs(actor, policy, obs, forbidden):
     """Flax's distribution, and onnxruntime's outputs by name."""
-    distribution, _ = jax.jit(lambda: actor.apply({"params": policy.params}, policy.normalizer(obs), forbidden))()
+    distribution, *_ = jax.jit(lambda: actor.apply({"params": policy.params}, policy.normalizer(obs), forbidden))()
     session = onnx_session(to_onnx(actor, policy).SerializeToString())
     feed = {f"obs_{index}": values for index, values in enumerate(obs)}
     feed |= {"action_masks": np.float32(~forbidden)} if forbidden.size else {}

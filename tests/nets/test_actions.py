@@ -5,7 +5,7 @@ from scipy import special, stats
 
 from jaxagents import ActionTuple
 from jaxagents.algos.ppo import PPO
-from jaxagents.nets.actions import FORBIDDEN_LOGIT, ActionDistribution, to_environment
+from jaxagents.nets.actions import FORBIDDEN_LOGIT, ActionDistribution
 from jaxagents.nets.actor import Actor
 from jaxagents.nets.body import Architecture
 from tests.support import vector_spec
@@ -38,7 +38,7 @@ def test_samples_follow_the_distribution_and_never_take_a_forbidden_choice():
 
 
 def test_raw_actions_are_clipped_to_three_and_scaled():
-    sent = to_environment(ActionTuple(np.array([[-7.0, 1.5, 3.0]])))
+    sent = distribution(1).to_environment(ActionTuple(np.array([[-7.0, 1.5, 3.0]])))
     np.testing.assert_allclose(sent.continuous, [[-1, 0.5, 1]], rtol=1e-6)
 
 

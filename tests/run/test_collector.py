@@ -1,7 +1,9 @@
 """The collector against plain Python lists, on random traffic."""
 
 import itertools
+import math
 
+import jax
 import numpy as np
 import pytest
 
@@ -35,8 +37,10 @@ class Ledger:
 
 
 def stored_trajectories(collector):
-    rows = collector.closed_rows()
-    batch = collector.store.gather(rows, np.ones(len(rows), bool), outcomes=True)
+    pieces = collector.take_closed()
+    batch = collector.store.gather(pieces, np.arange(len(pieces.rows)), outcomes=True)
+    assert batch.valid[0].all()
+    batch = jax.tree.map(lambda x: x.swapaxes(0, 1)[pieces.valid], batch)
     after = batch.outcomes
     columns = batch.obs[0][:, 0], batch.action.continuous[:, 0], after.next_obs[0][:, 0], after.reward
     columns += after.group_reward, after.terminated, after.truncated
@@ -48,7 +52,9 @@ def stored_trajectories(collector):
 @pytest.mark.parametrize("seed", range(10))
 def test_any_rhythm_of_agents_gives_the_right_trajectories(seed):
     rng, horizon = np.random.default_rng(seed), [1, 2, 5, 1000][seed % 4]
-    collector, ledger, episodes, serial, checks = Collector(vector_spec([1], 1), horizon), Ledger(horizon), [], 1, 0
+    length = 1 + 2 * (seed % 3 == 0)
+    collector, ledger = Collector(vector_spec([1], 1), horizon, piece_length=length), Ledger(horizon)
+    episodes, serial, checks = [], 1, 0
     for _ in range(600):
         player, team = int(rng.integers(2)), int(rng.integers(2))  # The same ids occur under each.
         for ended, share in ((True, 0.15), (False, 0.6)):
@@ -68,10 +74,10 @@ def test_any_rhythm_of_agents_gives_the_right_trajectories(seed):
         if rng.random() < 0.02:
             collector.drop(player)
             ledger.agents = {key: agent for key, agent in ledger.agents.items() if key[0] != player}
-        assert collector.closed_steps == sum(map(len, ledger.closed))
-        if collector.closed_steps > 60:
+        assert collector.closed_rows == sum(length * math.ceil(len(rows) / length) for rows in ledger.closed)
+        if collector.closed_rows > 60:
             assert sorted(stored_trajectories(collector)) == sorted(ledger.closed)
-            collector.clear()
+            collector.sweep()
             ledger.closed, checks = [], checks + 1
             assert len(collector.store.rows) == sum(len(agent["open"]) + 1 for agent in ledger.agents.values())
     assert episodes == ledger.episodes and checks > 10

@@ -189,8 +189,13 @@ def test_a_name_mismatch_lists_both_sides_and_leaves_nothing_behind():
 @pytest.mark.parametrize(
     ("sensor", "words"),
     [
-        (ObservationSpec((4, 2), name="Buffer"), "variable-length sensor 'Buffer'"),
-        (ObservationSpec((2,), (), ObservationType.GOAL_SIGNAL, "Goal"), "goal sensor 'Goal'"),
+        (ObservationSpec((4, 2), name="Buffer"), "sensor 'Buffer' .* is not a vector"),
+        (
+            ObservationSpec((2, 2), (4, 1), ObservationType.GOAL_SIGNAL, "Goal"),
+            "'Goal' .* goal_conditioning_type: none",
+        ),
+        (ObservationSpec((3, 84, 19), name="Eye"), "'Eye' .* too small for simple.* vis_encode_type: resnet"),
+        (ObservationSpec((3, 4, 4), name="Eye"), "vis_encode_type: fully_connected"),
         (ObservationSpec((0,)), "observes nothing"),
     ],
 )

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 import jaxagents
+from jaxagents.algos.batch import Batch, Outcomes
+from jaxagents.algos.ppo import Coefficients
 from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.env import BuiltinEnvironment
 from jaxagents.env.builtin import TASKS
@@ -87,7 +89,9 @@ def train(task, driver, entry, monkeypatch):
 
 
 def values(algorithm, state):
-    return algorithm._evaluate(state.policy, state.critic, [np.eye(6)], np.zeros((6, 0), bool))[1][:, 0]
+    obs, flags = (jnp.eye(6)[None],), jnp.ones((1, 6), bool)
+    batch = Batch(obs, jnp.zeros((1, 6, 0), bool), None, None, flags, Outcomes(obs, 0.0, 0.0 * flags, flags, flags))
+    return algorithm.score(state, batch, Coefficients(*[1.0] * 6))[0].value[0, :, 0]
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 """Any `BaseEnv` as a source of one player."""
 
+import dataclasses
 from collections.abc import Mapping
+from typing import Any
 
 from jaxagents.env.base_env import BaseEnv, BehaviorName
-from jaxagents.env.source import Lost, Reply, Report, require_finite
+from jaxagents.env.source import Lost, Reply, Report, require_finite, to_stored
 from jaxagents.errors import UnityCommunicatorStoppedException
 from jaxagents.specs import BehaviorSpec
 
@@ -28,11 +30,16 @@ class BaseEnvSource:
             self._env.reset() if self._reply.reset else self._env.step()
         except UnityCommunicatorStoppedException as error:
             return [Lost(0, error)]
-        steps = {name: self._env.get_steps(name) for name in self.behavior_specs}
-        for name, batches in steps.items():
-            for agents in batches:
-                require_finite(name, self.behavior_specs[name], agents)
+        steps = {
+            name: tuple(self._stored(name, agents) for agents in self._env.get_steps(name))
+            for name in self.behavior_specs
+        }
         return [Report(0, {name: batches for name, batches in steps.items() if any(batches)})]
+
+    def _stored(self, name: BehaviorName, agents: Any) -> Any:
+        spec = self.behavior_specs[name]
+        require_finite(name, spec, agents)
+        return dataclasses.replace(agents, obs=list(map(to_stored, spec.observation_specs, agents.obs)))
 
     def send(self, player: int, reply: Reply) -> None:
         self._reply = reply

@@ -1,11 +1,23 @@
 """Small simulations in pure JAX, with the specs of Unity's example scenes."""
 
-from jaxagents.env.builtin.ball import Ball
+from jaxagents.env.builtin.ball import Ball, HardBall
 from jaxagents.env.builtin.basic import Basic
+from jaxagents.env.builtin.food_collector import FoodCollector
+from jaxagents.env.builtin.grid_world import GridWorld
+from jaxagents.env.builtin.hallway import Hallway
+from jaxagents.env.builtin.sorter import Sorter
 from jaxagents.env.builtin.task import Task
 from jaxagents.errors import UnityEnvironmentException
 
-TASKS: dict[str, Task] = {"3DBall": Ball(), "Basic": Basic()}
+TASKS: dict[str, Task] = {
+    "3DBall": Ball(),
+    "3DBallHard": HardBall(),
+    "Basic": Basic(),
+    "FoodCollector": FoodCollector(),
+    "GridWorld": GridWorld(),
+    "Hallway": Hallway(),
+    "Sorter": Sorter(),
+}
 
 
 def find_task(name: str) -> Task:

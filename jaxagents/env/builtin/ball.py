@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxagents.env.builtin.task import Outcome, View
-from jaxagents.specs import ActionSpec, ActionTuple, BehaviorSpec, DimensionProperty, ObservationSpec
+from jaxagents.env.builtin.task import Outcome, View, vector_sensor
+from jaxagents.specs import ActionSpec, ActionTuple, BehaviorSpec
 
-NAME = "3DBall?team=0"
+NAME, HARD_NAME = "3DBall?team=0", "3DBallHard?team=0"
+FRAMES, FRAME_SIZE = 9, 5
 X, Y, Z, W = range(4)
 TICK_SECONDS, TICKS_PER_DECISION, MAX_DECISIONS = 0.02, 5, 1000
 GRAVITY, REST_HEIGHT = 9.81, 3.0
@@ -29,12 +30,7 @@ class Ball:
     """Tilt the plate about z and x. Each decision pays 0.1 and dropping the ball costs 1, so the best is 100."""
 
     arenas: ClassVar = 12
-    behaviors: ClassVar = {
-        NAME: BehaviorSpec(
-            [ObservationSpec((8,), (DimensionProperty.NONE,), name="VectorSensor_size8")],
-            ActionSpec.create_continuous(2),
-        )
-    }
+    behaviors: ClassVar = {NAME: BehaviorSpec([vector_sensor(8)], ActionSpec.create_continuous(2))}
 
     def reset(self, key: jax.Array) -> BallState:
         tilt_x, tilt_z, x, z = jax.random.uniform(key, (4,), minval=-1, maxval=1)
@@ -51,8 +47,31 @@ class Ball:
         state = state._replace(decisions=state.decisions + 1)
         x, height, z = state.position
         dropped = (jnp.abs(x) > 3) | (jnp.abs(z) > 3) | (height < -2)
-        out_of_time = ~dropped & (state.decisions >= MAX_DECISIONS)
-        return state, {NAME: Outcome(jnp.where(dropped, -1.0, 0.1)[None], dropped[None], out_of_time[None])}
+        return state, {NAME: Outcome.alone(jnp.where(dropped, -1.0, 0.1), dropped, state.decisions >= MAX_DECISIONS)}
+
+
+@dataclass(frozen=True)
+class HardBall:
+    """The same without velocities, which have to be read from the last nine frames, oldest first."""
+
+    arenas: ClassVar = 12
+    behaviors: ClassVar = {
+        HARD_NAME: BehaviorSpec([vector_sensor(FRAMES * FRAME_SIZE)], ActionSpec.create_continuous(2))
+    }
+
+    def reset(self, key: jax.Array) -> tuple[BallState, jax.Array]:
+        return _with_frame(Ball().reset(key), jnp.zeros(FRAMES * FRAME_SIZE))
+
+    def observe(self, state: tuple[BallState, jax.Array]) -> dict[str, View]:
+        return {HARD_NAME: View((state[1][None],), jnp.zeros((1, 0), bool))}
+
+    def step(self, state: Any, actions: Mapping[str, ActionTuple]) -> tuple[Any, dict[str, Outcome]]:
+        ball, outcomes = Ball().step(state[0], {NAME: actions[HARD_NAME]})
+        return _with_frame(ball, state[1]), {HARD_NAME: outcomes[NAME]}
+
+
+def _with_frame(ball: BallState, frames: jax.Array) -> tuple[BallState, jax.Array]:
+    return ball, jnp.hstack([frames[FRAME_SIZE:], Ball().observe(ball)[NAME].obs[0][0, :FRAME_SIZE]])
 
 
 def _turn(rotation: jax.Array, axis: int, degrees: jax.Array) -> jax.Array:

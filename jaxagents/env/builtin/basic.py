@@ -7,8 +7,8 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from jaxagents.env.builtin.task import Outcome, View
-from jaxagents.specs import ActionSpec, ActionTuple, BehaviorSpec, DimensionProperty, ObservationSpec
+from jaxagents.env.builtin.task import Outcome, View, vector_sensor
+from jaxagents.specs import ActionSpec, ActionTuple, BehaviorSpec
 
 NAME = "Basic?team=0"
 CELLS, START, SMALL_GOAL, LARGE_GOAL = 20, 10, 7, 17
@@ -19,11 +19,7 @@ class Basic:
     """Stay, go left or go right, at 0.01 a decision. The near goal pays 0.1 and the far one 1, so the best is 0.93."""
 
     arenas: ClassVar = 1
-    behaviors: ClassVar = {
-        NAME: BehaviorSpec(
-            [ObservationSpec((CELLS,), (DimensionProperty.NONE,), name="Basic")], ActionSpec.create_discrete([3])
-        )
-    }
+    behaviors: ClassVar = {NAME: BehaviorSpec([vector_sensor(CELLS, "Basic")], ActionSpec.create_discrete([3]))}
 
     def reset(self, key: jax.Array) -> jax.Array:
         return jnp.full(1, START, jnp.int32)
@@ -34,4 +30,4 @@ class Basic:
     def step(self, cell: jax.Array, actions: Mapping[str, ActionTuple]) -> tuple[jax.Array, dict[str, Outcome]]:
         cell += jnp.array([0, -1, 1], jnp.int32)[actions[NAME].discrete[:, 0]]
         small, large = cell == SMALL_GOAL, cell == LARGE_GOAL
-        return cell, {NAME: Outcome(0.1 * small + 1.0 * large - 0.01, small | large, jnp.zeros(1, bool))}
+        return cell, {NAME: Outcome.alone(0.1 * small + 1.0 * large - 0.01, small | large, False)}

@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
 
-from jaxagents.specs import ActionTuple, Array, BehaviorSpec
+from jaxagents.specs import ActionTuple, Array, BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
 
 
 class View(NamedTuple):
     """What the N agent slots of one behavior see."""
 
-    obs: tuple[jax.Array, ...]  # [N, *shape] for each sensor.
+    obs: tuple[jax.Array, ...]  # [N, *shape] for each sensor, in its `stored_dtype`.
     action_mask: jax.Array  # [N, all choices]; True forbids.
 
 
@@ -23,6 +23,15 @@ class Outcome(NamedTuple):
     reward: Array
     terminated: Array
     truncated: Array
+
+    @classmethod
+    def alone(cls, reward: Any, terminated: Any, out_of_time: Any) -> Self:
+        """For an arena with one agent."""
+        return cls(*(jnp.reshape(x, 1) for x in (reward, terminated, out_of_time & jnp.logical_not(terminated))))
+
+
+def vector_sensor(size: int, name: str = "", kind: ObservationType = ObservationType.DEFAULT) -> ObservationSpec:
+    return ObservationSpec((size,), (DimensionProperty.NONE,), kind, name or f"VectorSensor_size{size}")
 
 
 class Task(Protocol):
@@ -63,6 +72,9 @@ class Scene:
     @property
     def copies(self) -> int:
         return self.task.arenas * self.num_areas
+
+    def agents(self, behavior: str) -> int:
+        return len(jax.eval_shape(self.reset, jax.ShapeDtypeStruct((2,), jnp.uint32)).present[behavior])
 
     def reset(self, key: jax.Array) -> SceneState:
         keys = jax.random.split(key, self.copies + 1)

@@ -9,23 +9,30 @@ import numpy as np
 from jaxagents.env.base_env import DecisionSteps, Steps, TerminalSteps
 from jaxagents.env.source import Reply, require_finite
 from jaxagents.env.unity import protocol
+from jaxagents.env.unity.images import MAX_IMAGE_VALUES, ImageLayout, decode_png
 from jaxagents.errors import UnityCommunicationException, UnityObservationException
 from jaxagents.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from jaxagents.version import __version__
 
 
-def decode_spec(behavior: Any, agent: Any) -> BehaviorSpec:
+def decode_spec(behavior: Any, agent: Any, layout: ImageLayout) -> BehaviorSpec:
     """The spec of a `Behavior` message. That names no sensors, so one of its `Agent` entries supplies them."""
     try:
-        sensors = [
-            ObservationSpec(tuple(obs.shape), tuple(obs.dimension_properties), obs.observation_type, obs.name)
-            for obs in agent.observations
-        ]
+        sensors = [_decode_sensor_spec(observation, layout) for observation in agent.observations]
         return BehaviorSpec(sensors, _decode_action_spec(behavior))
     except ValueError as error:
         raise UnityCommunicationException(
             f"Behavior {behavior.name!r} has a spec that cannot be used. {error} Check its Behavior Parameters."
         ) from None
+
+
+def _decode_sensor_spec(observation: Any, layout: ImageLayout) -> ObservationSpec:
+    shape, properties = tuple(observation.shape), tuple(observation.dimension_properties)
+    if observation.is_png and (len(shape) != 3 or math.prod(shape) > MAX_IMAGE_VALUES):
+        raise ValueError(f"Sensor {observation.name!r}: a PNG needs 3 axes and at most {MAX_IMAGE_VALUES:,} values.")
+    if len(shape) == 3 and layout.channels_last(observation):
+        shape, properties = shape[2:] + shape[:2], properties[2:] + properties[:2]
+    return ObservationSpec(shape, properties, observation.observation_type, observation.name, observation.is_png)
 
 
 def _decode_action_spec(behavior: Any) -> ActionSpec:
@@ -37,7 +44,7 @@ def _decode_action_spec(behavior: Any) -> ActionSpec:
     return ActionSpec.create_discrete(behavior.deprecated_sizes)
 
 
-def decode_steps(name: str, spec: BehaviorSpec, agents: Sequence[Any]) -> Steps:
+def decode_steps(name: str, spec: BehaviorSpec, agents: Sequence[Any], layout: ImageLayout) -> Steps:
     """The `Agent` entries of one behavior as batches. Deciding agents keep their order, which actions must follow."""
     deciding: list[Any] = []
     ended: list[Any] = []
@@ -46,16 +53,16 @@ def decode_steps(name: str, spec: BehaviorSpec, agents: Sequence[Any]) -> Steps:
     decisions, terminals = DecisionSteps.empty(spec), TerminalSteps.empty(spec)
     if deciding:
         action_mask = _decode_action_mask(spec.action_spec, deciding)
-        decisions = DecisionSteps(action_mask=action_mask, **_decode_columns(name, spec, deciding))
+        decisions = DecisionSteps(action_mask=action_mask, **_decode_columns(name, spec, deciding, layout))
         require_finite(name, spec, decisions)
     if ended:
         interrupted = np.array([agent.interrupted for agent in ended], bool)
-        terminals = TerminalSteps(interrupted=interrupted, **_decode_columns(name, spec, ended))
+        terminals = TerminalSteps(interrupted=interrupted, **_decode_columns(name, spec, ended, layout))
         require_finite(name, spec, terminals)
     return decisions, terminals
 
 
-def _decode_columns(name: str, spec: BehaviorSpec, agents: list[Any]) -> dict[str, Any]:
+def _decode_columns(name: str, spec: BehaviorSpec, agents: list[Any], layout: ImageLayout) -> dict[str, Any]:
     sensed = [agent.observations for agent in agents]
     if (counts := set(map(len, sensed))) != {len(spec.observation_specs)}:
         raise UnityObservationException(
@@ -64,7 +71,7 @@ def _decode_columns(name: str, spec: BehaviorSpec, agents: list[Any]) -> dict[st
         )
     return {
         "obs": [
-            _decode_sensor(name, sensor, [observations[index] for observations in sensed])
+            _decode_sensor(name, sensor, [observations[index] for observations in sensed], layout)
             for index, sensor in enumerate(spec.observation_specs)
         ],
         "reward": np.array([agent.reward for agent in agents], np.float32),
@@ -74,19 +81,25 @@ def _decode_columns(name: str, spec: BehaviorSpec, agents: list[Any]) -> dict[st
     }
 
 
-def _decode_sensor(name: str, sensor: ObservationSpec, observations: list[Any]) -> np.ndarray:
-    if len(sensor.shape) > 2:
-        raise UnityObservationException(
-            f"Behavior {name!r}: sensor {sensor.name!r} is a camera or grid {sensor.shape}, "
-            "which this version of jaxagents cannot read yet."
-        )
+def _decode_sensor(name: str, sensor: ObservationSpec, observations: list[Any], layout: ImageLayout) -> np.ndarray:
+    if sensor.compressed:
+        try:
+            return np.stack([decode_png(each.png, list(each.channel_mapping), sensor.shape) for each in observations])
+        except ValueError as error:
+            raise UnityObservationException(
+                f"Behavior {name!r}: sensor {sensor.name!r} has shape {sensor.shape}, but {error}. "
+                "Give all agents the same sensors, make a grid square, or set Compression to None."
+            ) from None
     chunks, size = [observation.floats.data for observation in observations], math.prod(sensor.shape)
     if wrong := set(map(len, chunks)) - {4 * size}:
         raise UnityObservationException(
             f"Behavior {name!r}: sensor {sensor.name!r} has shape {sensor.shape}, but an agent sent "
             f"{min(wrong) // 4} values. All agents of a behavior need the same sensors."
         )
-    return np.frombuffer(bytearray().join(chunks), "<f4").reshape(len(chunks), *sensor.shape)
+    values = np.frombuffer(bytearray().join(chunks), "<f4")
+    if len(sensor.shape) == 3 and layout.floats_channels_last(observations[0]):
+        return np.moveaxis(values.reshape(len(chunks), *sensor.shape[1:], sensor.shape[0]), -1, 1)
+    return values.reshape(len(chunks), *sensor.shape)
 
 
 def _decode_action_mask(spec: ActionSpec, agents: list[Any]) -> list[np.ndarray] | None:

@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 
 from jaxagents.env.source import Reply, Report
 from jaxagents.env.unity import codec, launcher, protocol
+from jaxagents.env.unity.images import ImageLayout
 from jaxagents.env.unity.server import Server
 from jaxagents.errors import (
     UnityCommunicationException,
@@ -56,7 +57,7 @@ class Connection:
         self._deadline = None
         self._behaviors.update((behavior.name, behavior) for behavior in message.hello.behaviors)
         steps = {
-            name: codec.decode_steps(name, self._spec(name, agents.entries[0]), agents.entries)
+            name: codec.decode_steps(name, self._spec(name, agents.entries[0]), agents.entries, self._layout)
             for name, agents in sorted(message.report.agents.items())
             if agents.entries
         }
@@ -108,7 +109,7 @@ class Connection:
                 f"{self._who} speaks version {version or 'unknown'} of the ML-Agents protocol, and jaxagents speaks "
                 f"{protocol.API_VERSION}. Use a com.unity.ml-agents package of 1.0 or later with protocol 1.x."
             )
-        self.hello = hello
+        self.hello, self._layout = hello, ImageLayout(hello.package_version, self.launch.float_image_order)
         logger.info(f"{self._who} connected, with package {hello.package_version} and protocol {version}.")
         self._answer(codec.encode_welcome(self.launch.seed, self.launch.num_areas))
 
@@ -116,5 +117,5 @@ class Connection:
         if name not in self.specs:
             if name not in self._behaviors:
                 raise UnityCommunicationException(f"{self._who} sent agents of {name!r} without describing it first.")
-            self.specs[name] = codec.decode_spec(self._behaviors[name], agent)
+            self.specs[name] = codec.decode_spec(self._behaviors[name], agent, self._layout)
         return self.specs[name]

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import typing
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from jaxagents.env.base_env import BehaviorMapping, BehaviorName, Steps
 from jaxagents.env.source import Lost, Reply, Report
 from jaxagents.env.stepped import SteppedEnv
 from jaxagents.env.unity import protocol
+from jaxagents.env.unity.images import FloatOrder
 from jaxagents.env.unity.launcher import Launch, find_executable
 from jaxagents.env.unity.side_channel import SideChannel, SideChannels
 from jaxagents.env.unity.source import UnitySource
@@ -31,6 +33,7 @@ class UnityEnvironment(SteppedEnv):
         side_channels: Their messages travel with each `step` and `reset`.
         log_folder: Where the build writes `Player-<worker_id>.log`.
         num_areas: For scenes that replicate their training area.
+        float_image_order: `hwc` or `chw`, where the package's version misstates the order of uncompressed images.
     """
 
     API_VERSION = protocol.API_VERSION
@@ -50,10 +53,16 @@ class UnityEnvironment(SteppedEnv):
         side_channels: Sequence[SideChannel] | None = None,
         log_folder: str | os.PathLike[str] | None = None,
         num_areas: int = 1,
+        *,
+        float_image_order: FloatOrder = "auto",
     ) -> None:
         super().__init__()
         if file_name is None and worker_id != 0:
             raise UnityEnvironmentException("The Editor is always worker 0. Give a file_name, or leave out worker_id.")
+        if float_image_order not in typing.get_args(FloatOrder):
+            raise UnityEnvironmentException(
+                f"float_image_order is {float_image_order!r}, but should be auto, hwc or chw."
+            )
         if base_port is None:
             base_port = self.DEFAULT_EDITOR_PORT if file_name is None else self.BASE_ENVIRONMENT_PORT
         launch = Launch(
@@ -65,6 +74,7 @@ class UnityEnvironment(SteppedEnv):
             no_graphics=no_graphics or (no_graphics_monitor and worker_id != 0),
             arguments=tuple(additional_args or ()),
             log_folder=Path(log_folder) if log_folder else None,
+            float_image_order=float_image_order,
         )
         self._channels = SideChannels(side_channels or ())
         self._source = UnitySource([launch], timeout_wait)

@@ -8,6 +8,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from jaxagents.env.unity.images import FloatOrder
 from jaxagents.errors import UnityEnvironmentException
 
 _SUFFIXES = (".app", ".exe", ".x86_64", ".x86")
@@ -26,6 +27,7 @@ class Launch:
     arguments: tuple[str, ...] = ()
     log_folder: Path | None = None
     show_output: bool = False
+    float_image_order: FloatOrder = "auto"
 
     @property
     def log_file(self) -> Path | None:

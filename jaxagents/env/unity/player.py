@@ -7,11 +7,13 @@ import grpc
 import numpy as np
 
 from jaxagents.env.base_env import BaseEnv, DecisionSteps, TerminalSteps
+from jaxagents.env.source import to_stored
 from jaxagents.env.unity import protocol
+from jaxagents.env.unity.images import encode_png
 from jaxagents.errors import UnityEnvironmentException
 from jaxagents.specs import ActionSpec, ActionTuple, BehaviorSpec
 
-PACKAGE_VERSION = "4.0.0"
+PACKAGE_VERSION = "4.1.0"  # Its uncompressed images are in the order that their shape says.
 
 
 def play(make_env: Callable[[int, int], BaseEnv], port: int, *, timeout: float = 60) -> None:
@@ -84,6 +86,7 @@ def _encode_agents(entries: Any, spec: BehaviorSpec, agents: DecisionSteps | Ter
             dimension_properties=list(map(int, sensor.dimension_property)),
             observation_type=sensor.observation_type.value,
             name=sensor.name,
+            is_png=sensor.compressed,
         )
         for sensor in spec.observation_specs
     ]
@@ -94,6 +97,9 @@ def _encode_agents(entries: Any, spec: BehaviorSpec, agents: DecisionSteps | Ter
             entry.done, entry.interrupted = True, bool(agents.interrupted[row])
         elif agents.action_mask:
             entry.action_mask = b"".join(branch[row].tobytes() for branch in agents.action_mask)
-        for sensor, values in zip(sensors, agents.obs, strict=True):
-            sensor.floats.data = np.asarray(values[row], "<f4").tobytes()
-            entry.observations.append(sensor)
+        for sensor, message, values in zip(spec.observation_specs, sensors, agents.obs, strict=True):
+            if sensor.compressed:
+                message.png, message.channel_mapping[:] = encode_png(to_stored(sensor, values[row]))
+            else:
+                message.floats.data = np.asarray(values[row], "<f4").tobytes()
+            entry.observations.append(message)

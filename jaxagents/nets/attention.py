@@ -1,0 +1,66 @@
+"""Encoders of sets whose size varies."""
+
+import math
+from collections.abc import Sequence
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxagents.nets.layers import dense, layer_norm
+from jaxagents.specs import Array
+
+ENTITY_WIDTH, HEADS = 128, 4
+PADDING_BELOW = 0.01  # Unity sends no count: an entity whose squared norm is smaller than this is padding.
+PADDING_SCORE, COUNT_EPSILON = -1e6, 1e-7
+
+
+def _layer(width: int) -> nn.Dense:
+    return dense(width, nn.initializers.normal(math.sqrt(0.125 / width)))
+
+
+class SetAttention(nn.Module):
+    """One residual block of self-attention (Vaswani et al. 2017), then the mean over the members that are present."""
+
+    width: int
+
+    def setup(self) -> None:
+        self.query, self.key, self.value, self.output = (_layer(self.width) for _ in range(4))
+
+    def __call__(self, members: jax.Array, present: jax.Array) -> jax.Array:
+        """From [..., E, width] and [..., E] bool to [..., width], which is zero for an empty set."""
+        members = layer_norm(members)
+        by_head = (*members.shape[:-1], HEADS, self.width // HEADS)
+        query, key, value = (layer(members).reshape(by_head) for layer in (self.query, self.key, self.value))
+        # ML-Agents scales by the whole width, not by a head's.
+        scores = jnp.einsum("...qhd,...khd->...hqk", query, key) / math.sqrt(self.width)
+        weights = nn.softmax(jnp.where(present[..., None, None, :], scores, PADDING_SCORE))
+        attended = jnp.einsum("...hqk,...khd->...qhd", weights, value).reshape(members.shape)
+        members = layer_norm(self.output(attended) + members)
+        total = jnp.sum(members, axis=-2, where=present[..., None])
+        return total / (jnp.sum(present, axis=-1, keepdims=True) + COUNT_EPSILON)
+
+
+class EntityEncoder(nn.Module):
+    """Pools the entities of all variable-length sensors, each embedded beside what the other sensors say."""
+
+    sensors: int
+    has_context: bool
+
+    def setup(self) -> None:
+        if self.has_context:
+            self.context = _layer(ENTITY_WIDTH)
+            # Together with `embeddings`, one layer over [context, entity], without repeating the context.
+            self.context_embeddings = [_layer(ENTITY_WIDTH).clone(use_bias=False) for _ in range(self.sensors)]
+        self.embeddings = [_layer(ENTITY_WIDTH) for _ in range(self.sensors)]
+        self.attention = SetAttention(ENTITY_WIDTH)
+
+    def __call__(self, entities: Sequence[Array], context: jax.Array | None) -> jax.Array:
+        """From [..., E, features] for each sensor, and the others' encodings, to [..., ENTITY_WIDTH]."""
+        embedded = [layer(values) for layer, values in zip(self.embeddings, entities, strict=True)]
+        if self.has_context:
+            context = nn.swish(self.context(context))
+            pairs = zip(embedded, self.context_embeddings, strict=True)
+            embedded = [values + layer(context)[..., None, :] for values, layer in pairs]
+        present = [jnp.sum(jnp.square(values), axis=-1) >= PADDING_BELOW for values in entities]
+        return self.attention(nn.swish(jnp.concatenate(embedded, axis=-2)), jnp.concatenate(present, axis=-1))

@@ -1,0 +1,110 @@
+"""Encoders of cameras and grids."""
+
+import math
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxagents.nets.layers import ACTIVATIONS, dense, matrix_product, scaled_normal, symmetric_uniform
+from jaxagents.specs import Array
+
+SMALLEST_SIDE = {"nature_cnn": 36, "simple": 20, "resnet": 15, "match3": 5, "fully_connected": 1}
+POOL_SIZE, POOL_STRIDE = 3, 2
+_CONVOLUTIONS = {  # Channels, kernel and stride.
+    "simple": ((16, 8, 4), (32, 4, 2)),
+    "nature_cnn": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
+    "match3": ((35, 3, 1), (144, 3, 1)),
+    "fully_connected": (),
+}
+_RESNET_CHANNELS = (16, 32, 32)
+
+
+class Convolution(nn.Module):
+    """Over [B, H, W, C]. `size` must be a multiple of `stride`."""
+
+    inputs: int
+    features: int
+    size: int = 3
+    stride: int = 1
+    padding: int = 0
+
+    def setup(self) -> None:
+        start = symmetric_uniform((self.size**2 * self.inputs) ** -0.5)
+        self.kernel = self.param("kernel", start, (self.size, self.size, self.inputs, self.features))
+        self.bias = self.param("bias", start, (self.features,))
+
+    def __call__(self, images: jax.Array) -> jax.Array:
+        images = jnp.pad(images, [(0, 0), (self.padding,) * 2, (self.padding,) * 2, (0, 0)])
+        # Inside a loop, XLA's CPU convolution is about ten times slower than a matrix product of patches.
+        return jax.lax.platform_dependent(images, self.kernel, cpu=self.by_patches, default=self.native) + self.bias
+
+    @nn.nowrap
+    def native(self, images: jax.Array, kernel: jax.Array) -> jax.Array:
+        layout = ("NHWC", "HWIO", "NHWC")
+        return jax.lax.conv_general_dilated(images, kernel, (self.stride,) * 2, "VALID", dimension_numbers=layout)
+
+    @nn.nowrap
+    def by_patches(self, images: jax.Array, kernel: jax.Array) -> jax.Array:
+        """Folds each square of `stride` pixels into one cell, so that a patch is a few shifted views of the cells."""
+        stride, reach, channels = self.stride, self.size // self.stride, self.inputs
+        rows, columns = (side // stride for side in images.shape[1:3])
+        cells = images[:, : rows * stride, : columns * stride].reshape(-1, rows, stride, columns, stride * channels)
+        cells = cells.swapaxes(2, 3).reshape(-1, rows, columns, stride * stride * channels)
+        shifts = [(down, right) for down in range(reach) for right in range(reach)]
+        views = [
+            cells[:, down : down + rows - reach + 1, right : right + columns - reach + 1] for down, right in shifts
+        ]
+        matrix = kernel.reshape(reach, stride, reach, -1).swapaxes(1, 2).reshape(-1, self.features)
+        return matrix_product(jnp.concatenate(views, axis=-1), matrix)
+
+
+class ResidualStage(nn.Module):
+    """A convolution, max-pooling and two residual blocks, as in IMPALA (Espeholt et al. 2018)."""
+
+    inputs: int
+    features: int
+
+    def setup(self) -> None:
+        self.entry = Convolution(self.inputs, self.features, padding=1)
+        self.blocks = [[Convolution(self.features, self.features, padding=1) for _ in range(2)] for _ in range(2)]
+
+    def __call__(self, images: jax.Array) -> jax.Array:
+        images = nn.max_pool(self.entry(images), (POOL_SIZE,) * 2, (POOL_STRIDE,) * 2)
+        for first, second in self.blocks:
+            images += second(nn.swish(first(nn.swish(images))))
+        return images
+
+
+class ImageEncoder(nn.Module):
+    """From [..., C, H, W], as floats in 0 to 1 or as uint8, to [..., features]."""
+
+    kind: str
+    channels: int
+    features: int
+
+    @property
+    def activations(self) -> tuple[str | None, str | None, str]:
+        """After each stage, after all of them, and after the dense layer."""
+        return (None, "swish", "relu") if self.kind == "resnet" else ("leaky_relu", None, "leaky_relu")
+
+    def setup(self) -> None:
+        stages: list[nn.Module] = []
+        channels = self.channels
+        if self.kind == "resnet":
+            for features in _RESNET_CHANNELS:
+                stages.append(ResidualStage(channels, channels := features))
+        else:
+            for features, size, stride in _CONVOLUTIONS[self.kind]:
+                stages.append(Convolution(channels, channels := features, size, stride))
+        self.stages = stages
+        self.output = dense(self.features, scaled_normal(1.41))
+
+    def __call__(self, obs: Array) -> jax.Array:
+        leading, (each, after_all, last) = obs.shape[:-3], self.activations
+        images = jnp.moveaxis(obs.reshape(math.prod(leading), *obs.shape[-3:]), 1, -1)
+        images = images / 255 if images.dtype == jnp.uint8 else images
+        for stage in self.stages:
+            images = ACTIVATIONS[each](stage(images)) if each else stage(images)
+        images = ACTIVATIONS[after_all](images) if after_all else images
+        return ACTIVATIONS[last](self.output(jnp.moveaxis(images, -1, 1).reshape(*leading, -1)))

@@ -1,0 +1,74 @@
+"""Plain layers, with the starting weights that ML-Agents gives them."""
+
+import math
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+LEAK, NORM_EPSILON = 0.01, 1e-5
+ACTIVATIONS: dict[str, Any] = {
+    "swish": nn.swish,
+    "relu": nn.relu,
+    "leaky_relu": lambda x: nn.leaky_relu(x, LEAK),
+    "tanh": nn.tanh,
+}
+
+
+def scaled_normal(gain: float) -> nn.initializers.Initializer:
+    """An untruncated N(0, gain² / fan_in)."""
+    return nn.initializers.variance_scaling(gain**2, "fan_in", "normal")
+
+
+def symmetric_uniform(limit: float) -> nn.initializers.Initializer:
+    return lambda key, shape, dtype=jnp.float32, out_sharding=None: jax.random.uniform(key, shape, dtype, -limit, limit)
+
+
+def dense(features: int, start: nn.initializers.Initializer | None = None, **options: Any) -> nn.Dense:
+    """Biases start at zero, and weights by default from `scaled_normal(1)`."""
+    return nn.Dense(features, kernel_init=start or scaled_normal(1), dot_general=matrix_product, **options)
+
+
+def matrix_product(inputs: jax.Array, kernel: jax.Array, _: Any = None, precision: Any = None) -> jax.Array:
+    """Joins the leading axes first. With several, XLA's CPU gradient makes transposed copies and is slower."""
+    *leading, width = inputs.shape
+    product = jnp.dot(inputs.reshape(math.prod(leading), width), kernel, precision=precision)
+    return product.reshape(*leading, kernel.shape[1])
+
+
+def layer_norm(features: jax.Array) -> jax.Array:
+    """Over the last axis, without parameters."""
+    centered = features - jnp.mean(features, axis=-1, keepdims=True)
+    return centered / jnp.sqrt(jnp.mean(jnp.square(centered), axis=-1, keepdims=True) + NORM_EPSILON)
+
+
+class MLP(nn.Module):
+    """Dense layers with an activation after each, the last included."""
+
+    widths: tuple[int, ...]
+    activation: str = "swish"
+
+    def setup(self) -> None:
+        self.layers = [dense(width) for width in self.widths]
+
+    def __call__(self, features: jax.Array) -> jax.Array:
+        for layer in self.layers:
+            features = ACTIVATIONS[self.activation](layer(features))
+        return features
+
+
+class HyperLayer(nn.Module):
+    """A linear layer whose matrix is generated from the goal (Ha, Dai and Le 2016)."""
+
+    inputs: int
+    features: int
+
+    def setup(self) -> None:
+        self.mlp = MLP((self.features, self.features))
+        self.generator = dense(self.inputs * self.features, symmetric_uniform((self.inputs * self.features) ** -0.5))
+        self.bias = self.param("bias", nn.initializers.zeros, (self.features,))
+
+    def __call__(self, features: jax.Array, goal: jax.Array) -> jax.Array:
+        matrix = self.generator(layer_norm(self.mlp(goal))).reshape(*goal.shape[:-1], self.inputs, self.features)
+        return jnp.sum(features[..., None] * matrix, axis=-2) + self.bias

@@ -1,0 +1,34 @@
+"""Whether the buffers will fit in memory once they are full."""
+
+from collections.abc import Mapping
+
+import psutil
+
+from jaxagents.errors import ConfigError
+from jaxagents.run.learner import Learner
+from jaxagents.run.store import Store
+
+
+def buffer_rows(learner: Learner, agents: int) -> int:
+    """The buffer, and a trajectory of every agent: these are open, or close together and overshoot it."""
+    pace = learner.pace
+    return min(pace.buffer_size, learner.settings.max_steps) + agents * (pace.time_horizon + 1)
+
+
+def require_room(agents: Mapping[Learner, int]) -> None:
+    """Raises if the learners' buffers, with so many agents each, would exceed the machine's memory."""
+    needs = {}
+    for learner, count in agents.items():
+        row_bytes = Store(learner.spec, learner.algorithm.actor.architecture.memory_size).rows.row_bytes
+        copies = 2 if learner.pace.save_replay_buffer else 1  # Saving gathers the rows first.
+        needs[learner] = copies * row_bytes * buffer_rows(learner, count)
+    total, memory = sum(needs.values()), psutil.virtual_memory().total
+    if total > memory:
+        learner = max(needs, key=needs.__getitem__)
+        pace, count = learner.pace, agents[learner]
+        setting = "buffer_size" if pace.buffer_size > count * pace.time_horizon else "time_horizon, or use fewer agents"
+        raise ConfigError(
+            f"Full buffers would take {total / 2**30:,.1f} GiB, and this machine has {memory / 2**30:,.1f} GiB. "
+            f"Behavior {learner.name!r} holds up to {buffer_rows(learner, count):,} steps: buffer_size, and "
+            f"time_horizon for each of {count:,} agents. Lower its {setting}."
+        )

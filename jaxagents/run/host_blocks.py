@@ -1,0 +1,98 @@
+"""Compiled calls on a store's rows. Their number varies, so they pass through blocks of a fixed shape."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxagents.algos.algorithm import Algorithm
+from jaxagents.algos.batch import Batch
+from jaxagents.algos.learning import LearnerState, Metrics, repeat_update
+from jaxagents.algos.returns import Scores
+from jaxagents.run.learner import Learner
+from jaxagents.run.store import Pieces, Store
+
+BLOCK_BYTES = 16 << 20
+_MOST_SCORED_ROWS, _MOST_SCORED_SEQUENCES = 512, 16
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def call(algorithm: Algorithm, method: str, *args: Any) -> Any:
+    return getattr(algorithm, method)(*args)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _update_block(
+    algorithm: Algorithm, state: LearnerState, block: Batch, count: jax.Array, coefficients: Any
+) -> tuple[LearnerState, Metrics]:
+    update = functools.partial(algorithm.update, coefficients=coefficients)
+    return repeat_update(update, state, lambda index: jax.tree.map(lambda x: x[index], block), count)
+
+
+def pad(values: np.ndarray, length: int) -> np.ndarray:
+    padded = np.zeros((length, *values.shape[1:]), values.dtype)
+    padded[: len(values)] = values
+    return padded
+
+
+class Blocks:
+    """`minibatches` is how many an update usually takes; a block holds that many, if they fit in `BLOCK_BYTES`."""
+
+    def __init__(self, learner: Learner, store: Store, minibatches: int) -> None:
+        self._learner, self._algorithm, self._store = learner, learner.algorithm, store
+        pace, rows = learner.pace, BLOCK_BYTES // store.rows.row_bytes
+        width = min(rows // 2, _MOST_SCORED_ROWS, pace.buffer_size // 2) // pace.sequence_length
+        self._width = max(1, min(width, _MOST_SCORED_SEQUENCES) if store.memory_size else width)
+        self._minibatches = max(1, min(rows // pace.batch_size, minibatches))
+
+    def absorb(self, state: LearnerState, pieces: Pieces) -> LearnerState:
+        if self._algorithm.actor.architecture.normalize:
+            for chosen in self._split(np.arange(len(pieces.rows))):
+                batch = self._gather(pieces, chosen, outcomes=False)
+                state = state.replace(policy=call(self._algorithm, "absorb", state.policy, batch))
+                jax.block_until_ready(state.policy.normalizer)
+        return state
+
+    def score(self, state: LearnerState, pieces: Pieces) -> Scores:
+        """[P, L] scores. The critic's memory is handed from each piece to the row that follows it.
+
+        So with memory, a piece has to wait for the one before it in its episode.
+        """
+        table, coefficients, order, parts = self._store.rows, self._learner.coefficients(), [], []
+        heads, following = pieces.rows[:, 0], table["next"][pieces.rows[:, -1]]
+        pending = np.arange(len(heads))
+        while len(pending):
+            waits = np.isin(heads[pending], following[pending] if self._store.memory_size else [])
+            for chosen in self._split(pending[~waits]):
+                batch = self._gather(pieces, chosen, outcomes=True)
+                scores, memories = jax.device_get(call(self._algorithm, "score", state, batch, coefficients))
+                if memories is not None:
+                    last = pieces.valid[chosen].sum(axis=1) - 1
+                    table["critic_memory"][following[chosen]] = memories[last, np.arange(len(chosen))]
+                order.append(chosen)
+                parts.append([part.swapaxes(0, 1)[: len(chosen)] for part in scores])
+            pending = pending[waits]
+        places = np.argsort(np.concatenate(order))
+        return Scores(*(np.concatenate(column)[places] for column in zip(*parts, strict=True)))
+
+    def update(
+        self, state: LearnerState, order: np.ndarray, gather: Callable[[np.ndarray], Batch], metrics: Metrics
+    ) -> None:
+        """One gradient step for each row of `order` [steps, B], whose pieces `gather` fetches."""
+        coefficients, sums = self._learner.coefficients(), []
+        for start in range(0, len(order), self._minibatches):
+            real = order[start : start + self._minibatches]
+            block = jax.tree.map(lambda x: pad(x, self._minibatches), gather(real))
+            state, block_sums = _update_block(self._algorithm, state, block, np.int32(len(real)), coefficients)
+            sums.append(jax.device_get(block_sums))  # Waiting here keeps one block in memory at a time.
+        means = jax.tree.map(lambda *parts: sum(parts) / len(order), *sums)
+        self._learner.record_update(state, metrics | means, len(order))
+
+    def _split(self, chosen: np.ndarray) -> list[np.ndarray]:
+        return np.split(chosen, range(self._width, len(chosen), self._width))
+
+    def _gather(self, pieces: Pieces, chosen: np.ndarray, *, outcomes: bool) -> Batch:
+        real = np.arange(self._width) < len(chosen)
+        return self._store.gather(pieces, np.resize(chosen, self._width), real, outcomes=outcomes)

@@ -4,11 +4,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from jaxagents.errors import ConfigError, JaxAgentsError
-from jaxagents.specs import ActionSpec, ActionTuple, BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
 from jaxagents.version import __version__
 
 if TYPE_CHECKING:
     from jaxagents.api import Run, learn
+    from jaxagents.specs import (
+        ActionSpec,
+        ActionTuple,
+        BehaviorSpec,
+        DimensionProperty,
+        ObservationSpec,
+        ObservationType,
+    )
 
 __all__ = [
     "ActionSpec",
@@ -26,7 +33,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    # The trainer loads on first use, so that a player or a script that only steps Unity does not wait for it.
-    if name in ("Run", "learn"):
-        return getattr(importlib.import_module("jaxagents.api"), name)
+    # JAX and the trainer load on first use, so that a command starts at once and a player does not load the trainer.
+    if name in __all__:
+        return getattr(
+            importlib.import_module("jaxagents.api" if name in ("Run", "learn") else "jaxagents.specs"), name
+        )
     raise AttributeError(f"module 'jaxagents' has no attribute {name!r}")

@@ -4,14 +4,17 @@ import argparse
 import sys
 from pathlib import Path
 
-from jaxagents.command import command
+from jaxagents.command import command, import_safely
 from jaxagents.errors import JaxAgentsError
 from jaxagents.log import logger
 from jaxagents.version import __version__
 
 
 def _check(args: argparse.Namespace) -> None:
-    if args.file.suffix.lower() != ".onnx":
+    suffix = args.file.suffix.lower()
+    if suffix in (".safetensors", ".pt", ".demo"):
+        raise JaxAgentsError(f"{args.file} is neither a config nor an .onnx model, which are what check reads.")
+    if suffix != ".onnx":
         _check_config(args.file, args.resolved)
     elif args.resolved:
         raise JaxAgentsError("--resolved is for configs, not for models.")
@@ -105,6 +108,7 @@ def main(argv: list[str] | None = None) -> None:
         return train.main(argv[1:])
     args = _parser().parse_args(argv)
     with command():
+        import_safely("jaxagents.env")
         args.run(args)
 
 

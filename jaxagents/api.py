@@ -71,8 +71,8 @@ def learn(config: Config = None, env: str | os.PathLike[str] | BaseEnv | None = 
         config = builtin_config(task)
     settings = _with_seed(load_settings(config, flags))
     refuse_early(settings)
-    start.require_free_folder(settings.checkpoint_settings)
     start.require_earlier_run(settings.checkpoint_settings)
+    start.require_free_folder(settings)
     device = _device(settings, typed="device" in flags)
     if settings.debug:
         logger.info(f"Resolved settings:\n{dump_yaml(settings.model_dump())}")

@@ -165,7 +165,7 @@ class ActionSpec:
         return ActionTuple(np.zeros((n_agents, self.continuous_size)), np.zeros((n_agents, self.discrete_size)))
 
     def random_action(self, n_agents: int, key: jax.Array | None = None) -> ActionTuple:
-        """Uniform actions, drawn from `key` or else from NumPy's global generator."""
+        """Uniform actions, drawn from `key` or else from NumPy's global generator, which `jit` would freeze."""
         continuous, discrete = (n_agents, self.continuous_size), (n_agents, self.discrete_size)
         choices = np.array(self.discrete_branches, np.int32)
         if key is None:
@@ -177,7 +177,10 @@ class ActionSpec:
 
     def validate_action(self, action: ActionTuple, n_agents: int, name: str = "") -> ActionTuple:
         """Returns `action` if it has the shapes of `n_agents` actions. `name` is the behavior's, for the message."""
-        for kind, width in (("continuous", self.continuous_size), ("discrete", self.discrete_size)):
+        if not isinstance(action, ActionTuple):
+            raise UnityActionException(f"Behavior {name!r} needs an ActionTuple, but got a {type(action).__name__}.")
+        kinds = [("continuous", self.continuous_size), ("discrete", self.discrete_size)]
+        for kind, width in kinds if self.continuous_size else reversed(kinds):
             shape = getattr(action, kind).shape
             if shape != (n_agents, width):
                 raise UnityActionException(

@@ -71,6 +71,7 @@ def test_bad_input_gets_one_message(capsys):
     assert "absent.onnx" in failure(capsys, "check", "absent.onnx")
     assert "c.yaml:1: nonsense" in failure(capsys, "check", write({"nonsense": 1}))
     assert "cannot load .pt" in failure(capsys, "export", "checkpoint.pt")
+    assert "use builtin:3DBall" in failure(capsys, "train", "--env", "3DBall")
     assert "Choose from: 3DBall" in failure(capsys, "train", "--env", "builtin:../x")
     assert "m.onnx" in failure(capsys, "train", "--env", "builtin:Basic", "--results-dir", "m.onnx")
 
@@ -88,19 +89,19 @@ def test_an_unavailable_device_is_an_error_as_a_flag_and_a_warning_in_yaml(capsy
 
 
 @posix_only
-@pytest.mark.parametrize(("env", "number"), [("player:Basic", signal.SIGINT), ("builtin:Basic", signal.SIGTERM)])
-def test_an_interrupt_saves_and_exports(env, number, port):
+@pytest.mark.parametrize(("env", "name"), [("player:Basic", "SIGINT"), ("builtin:Basic", "SIGHUP")])
+def test_an_interrupt_saves_and_exports_even_if_the_console_has_gone(env, name, port):
     config = write({"behaviors": {"Basic": {"max_steps": 10**9, "summary_freq": 200}}})
     command = [sys.executable, "-m", "jaxagents.train", config, "--env", env, "--base-port", str(port)]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True
-    ) as trainer:
+    hangups = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # In case the tests run under nohup.
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as trainer:
+        signal.signal(signal.SIGHUP, hangups)
         assert any("Step: " in line for line in trainer.stdout)
-        os.killpg(trainer.pid, number)  # To the whole group, as a terminal sends it.
-        rest = trainer.communicate(timeout=60)[0]
-    assert trainer.returncode == 0 and "Interrupted" in rest and "Traceback" not in rest
+        trainer.stdout.close()
+        os.killpg(trainer.pid, getattr(signal, name))  # To the whole group, as a terminal sends it.
+        assert trainer.wait(60) == 0
     assert Checkpoint.read(Path("results/ppo/Basic/checkpoint.safetensors")).step >= 200
-    assert Path("results/ppo/Basic.onnx").exists()
+    assert Path("results/ppo/Basic.onnx").exists() and Path("results/ppo/run_logs/training_status.json").exists()
 
 
 def test_the_progress_bar_shows_only_on_a_terminal(capsys, monkeypatch):
@@ -118,5 +119,5 @@ def test_the_progress_bar_shows_only_on_a_terminal(capsys, monkeypatch):
 
 
 def test_importing_starts_no_backend():
-    code = "import jaxagents.train, jaxagents.env, jax._src.xla_bridge as b; assert not b.backends_are_initialized()"
+    code = "import jaxagents.api, jaxagents.train, jax._src.xla_bridge as b; assert not b.backends_are_initialized()"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -70,8 +70,13 @@ def shorten(value: Any) -> str:
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 
-def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A question that offers the choice closest to `word`, or nothing if none is close."""
+def closest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that `word` could be a misspelling of."""
     by_lower_case = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7)
-    return f" Did you mean {by_lower_case[close[0]]!r}?" if close else ""
+    return by_lower_case[close[0]] if close else None
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    close = closest(word, choices)
+    return f" Did you mean {close!r}?" if close else ""

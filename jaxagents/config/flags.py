@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from pydantic.fields import FieldInfo
 
+from jaxagents.config.block import suggestion
 from jaxagents.config.settings import CheckpointSettings, EngineSettings, EnvSettings, RunSettings, TorchSettings
 from jaxagents.log import logger
 
@@ -58,7 +59,11 @@ def parse_flags(argv: list[str] | None, prog: str) -> dict[str, Any]:
         groups[section].add_argument(*spellings, dest=key, **options)
     for framework in ("torch", "tensorflow"):
         parser.add_argument(f"--{framework}", action="store_true", help=argparse.SUPPRESS)
-    flags = vars(parser.parse_args(argv))
+    known, unknown = parser.parse_known_args(argv)
+    if unknown:
+        fix = suggestion(unknown[0].partition("=")[0], [name for flag in FLAGS.values() for name in flag.spellings])
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}.{fix or ' Behaviors are set up in the YAML file.'}")
+    flags = vars(known)
     for framework in ("torch", "tensorflow"):
         if flags.pop(framework, False):
             logger.warning(f"--{framework} has no effect: jaxagents trains with JAX.")

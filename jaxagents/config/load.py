@@ -32,7 +32,8 @@ def load_settings(config: Config, flags: Mapping[str, Any] | None = None) -> Run
     deterministic = flags.pop("deterministic", False)
     for key, value in flags.items():
         if key not in FLAGS:
-            raise ConfigError(f"There is no setting {key!r}.{suggestion(key, [*FLAGS, 'deterministic'])}")
+            fix = suggestion(key, [*FLAGS, "deterministic"]) or " A behavior's settings belong in the config."
+            raise ConfigError(f"There is no flag {key!r}.{fix}")
         section, spellings, _ = FLAGS[key]
         target = block
         if section:
@@ -53,7 +54,15 @@ def _settle_start(settings: RunSettings, flags: Mapping[str, Any]) -> RunSetting
         else:
             logger.warning(f"Resuming, so initialize_from ({initialize_from!r}) has no effect.")
             initialize_from = None
-    settled = {"resume": resume, "initialize_from": initialize_from, "load_model": False, "train_model": False}
+    if resume and start.force:
+        logger.warning("Resuming, so force has no effect.")
+    settled = {
+        "resume": resume,
+        "force": start.force and not resume,
+        "initialize_from": initialize_from,
+        "load_model": False,
+        "train_model": False,
+    }
     return settings.model_copy(update={"checkpoint_settings": start.model_copy(update=settled)})
 
 

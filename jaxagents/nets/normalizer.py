@@ -33,7 +33,11 @@ class Moments(flax.struct.PyTreeNode):
         spread = jnp.sum(jnp.square(offsets - shift), rows, where=valid)
         old, new = self.count / count, added / count
         variance = old * (self.variance + new * jnp.square(shift)) + spread / count
-        return self.replace(count=count, mean=self.mean + new * shift, variance=variance)
+        # A scene's stand-in for "no value", such as the largest float, must not overflow the moments for good.
+        mean, usable = self.mean + new * shift, jnp.isfinite(variance)
+        return self.replace(
+            count=count, mean=jnp.where(usable, mean, self.mean), variance=jnp.where(usable, variance, self.variance)
+        )
 
     def __call__(self, values: Array) -> jax.Array:
         return jnp.clip((values - self.mean) / jnp.sqrt(self.variance), -LIMIT, LIMIT)

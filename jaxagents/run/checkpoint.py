@@ -21,6 +21,10 @@ _HEADER_KEY = "jaxagents"
 Tree = TypeVar("Tree")
 
 
+class DamagedCheckpoint(JaxAgentsError):
+    """The file is there, but cannot be read as a checkpoint."""
+
+
 class Checkpoint(NamedTuple):
     """The actor's description travels with the arrays, so a checkpoint exports without its config or its scene."""
 
@@ -57,9 +61,7 @@ class Checkpoint(NamedTuple):
             counts = int(header["step"]), int(header["gradient_steps"])
             return cls(header["behavior"], *counts, header["reward"], _actor(header), values)
         except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
-            raise JaxAgentsError(
-                f"{path} is damaged or is not a jaxagents checkpoint ({error}). Use an earlier, numbered checkpoint."
-            ) from None
+            raise DamagedCheckpoint(f"{path} is damaged or is not a jaxagents checkpoint ({error}).") from None
 
     def restore(self, template: Tree) -> tuple[Tree, list[str]]:
         """`template` with every saved array that fits, and a line for each of its arrays that none fits."""

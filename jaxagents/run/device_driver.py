@@ -40,7 +40,8 @@ def drive_on_device(session: Session, scene: Scene) -> None:
             if learner.training:
                 coefficients = learner.coefficients(steps_ahead=program.rows)
                 state, play, trace, metrics = _call(program, "iterate", learner.state, play, coefficients)
-                learner.record_update(state, metrics, program.gradient_steps)
+                if learner.step + int(trace.valid.sum()) <= learner.settings.max_steps:  # As on the host.
+                    learner.record_update(state, metrics, program.gradient_steps)
             else:
                 play, (_, trace) = _call(program, "rollout", learner.state.policy, play)
             trace = jax.device_get(trace)

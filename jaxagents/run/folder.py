@@ -3,7 +3,8 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,11 +30,26 @@ def atomically(path: Path) -> Iterator[Path]:
             yield partial
             with partial.open("r+b") as file:
                 os.fsync(file.fileno())
-            partial.replace(path)
+            _patiently(lambda: partial.replace(path))
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise JaxAgentsError(f"Cannot write {path}: {error.strerror}. Check the path and the free space.") from None
+        fix = "Check the path, the free space, and that no other program holds the file."
+        raise JaxAgentsError(f"Cannot write {path}: {error.strerror}. {fix}") from None
+
+
+def remove(path: Path) -> None:
+    _patiently(lambda: path.unlink(missing_ok=True))
+
+
+def _patiently(change: Callable[[], object]) -> object:
+    """Windows refuses to touch a file while Unity or a virus scanner reads it, which rarely lasts."""
+    for pause in (0.1, 0.4, 1.5, 3.0):
+        try:
+            return change()
+        except PermissionError:
+            time.sleep(pause)
+    return change()
 
 
 def file_name(behavior: str) -> str:
@@ -95,7 +111,3 @@ class RunFolder:
             if written := [path for path in folder.glob("*") if re.fullmatch(pattern, path.name)]:
                 files += [*written, self.path / f"{folder.name}.onnx"]
         return [path for path in files if path.is_file()]
-
-    def clear(self) -> None:
-        for path in self.results():
-            path.unlink()

@@ -171,7 +171,7 @@ class HostDriver:
     def _recover(self, lost: Lost) -> None:
         for behavior in self._behaviors.values():
             behavior.collector.drop(lost.player)
-        if isinstance(lost.error, UnityCommunicatorStoppedException):
+        if self._stopped or isinstance(lost.error, UnityCommunicatorStoppedException):
             logger.info(f"{lost.error} Ending the run.")
             self._stopped = True
         elif limit := self._restarts.claim(lost.player):

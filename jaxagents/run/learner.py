@@ -51,6 +51,7 @@ class Learner:
         self.statistics = statistics.Statistics()
         self._latest_returns: collections.deque[float] = collections.deque(maxlen=100)
         self._saved_step = self.step
+        self._written: tuple[int, int] | None = None
         self.also_save: Callable[[], None] = lambda: None
 
     def open(self) -> None:
@@ -102,13 +103,14 @@ class Learner:
             self._summarize(self.step // every * every)
 
     def save_if_due(self) -> None:
-        every = self.settings.steps_between_checkpoints
-        if self.training and self.step // every > self._saved_step // every:
+        """At each interval, and on finishing, since other behaviors may train on for long."""
+        every, unfinished = self.settings.steps_between_checkpoints, self._saved_step <= self.settings.max_steps
+        if unfinished and (not self.training or self.step // every > self._saved_step // every):
             self.save()
 
     def save(self) -> None:
         """Writes a checkpoint and a model, unless the run is inference."""
-        if self._inference:
+        if self._inference or self._written == (self.step, self.gradient_steps):
             return
         with self._timers("checkpoint"):
             reward = float(np.mean(self._latest_returns)) if self._latest_returns else self._earlier_reward
@@ -116,7 +118,7 @@ class Learner:
             checkpoint = Checkpoint(self.name, self.step, self.gradient_steps, reward, actor, arrays)
             saving.save(self.folder, checkpoint, self.settings.keep_checkpoints)
             self.also_save()
-            self._saved_step = self.step
+            self._saved_step, self._written = self.step, (self.step, self.gradient_steps)
 
     def _summarize(self, step: int) -> None:
         summary, training = self.statistics.take(), not self._inference and step <= self.settings.max_steps

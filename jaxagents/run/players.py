@@ -6,8 +6,9 @@ import time
 from pathlib import Path
 
 from jaxagents.config.settings import EnvSettings, RunSettings
-from jaxagents.env.builtin import find_task
+from jaxagents.env.builtin import TASKS, find_task
 from jaxagents.env.unity.launcher import Launch, find_executable
+from jaxagents.errors import UnityEnvironmentException
 
 BUILTIN, PLAYER = "builtin:", "player:"
 
@@ -24,7 +25,11 @@ def task_name(env_path: str | None) -> str | None:
 def player_command(env_path: str) -> tuple[str, ...]:
     if task := task_name(env_path):
         return sys.executable, "-m", "jaxagents", "player", task
-    return (str(find_executable(env_path)),)
+    try:
+        return (str(find_executable(env_path)),)
+    except UnityEnvironmentException as error:
+        hint = f" For the built-in task, use {BUILTIN}{env_path}." if env_path in TASKS else ""
+        raise UnityEnvironmentException(f"{error}{hint}") from None
 
 
 def launches(settings: RunSettings, log_folder: Path, editor_port: int) -> list[Launch]:

@@ -1,5 +1,7 @@
 """Progress bars, shown only on a terminal."""
 
+import contextlib
+
 from rich import progress
 from rich.console import Console
 from rich.text import Text
@@ -42,4 +44,5 @@ class ProgressBars:
 
     def close(self) -> None:
         if self._tasks:
-            self._bars.stop()
+            with contextlib.suppress(OSError):  # The terminal may be gone.
+                self._bars.stop()

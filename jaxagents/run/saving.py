@@ -10,7 +10,7 @@ from jaxagents.errors import JaxAgentsError
 from jaxagents.export.model import to_onnx
 from jaxagents.log import logger
 from jaxagents.run.checkpoint import Checkpoint
-from jaxagents.run.folder import LATEST, RunFolder, write_atomically
+from jaxagents.run.folder import LATEST, RunFolder, remove, write_atomically
 from jaxagents.version import __version__
 
 
@@ -30,8 +30,8 @@ def save(folder: RunFolder, checkpoint: Checkpoint, keep: int) -> None:
     export(checkpoint, numbered.with_suffix(".onnx"), folder.model(name))
     paths = folder.checkpoints(name)
     for path in paths[: paths.index(numbered) + 1][: -keep if keep > 0 else 0]:
-        path.with_suffix(".onnx").unlink(missing_ok=True)
-        path.unlink()
+        remove(path.with_suffix(".onnx"))
+        remove(path)
     write_atomically(folder.status, json.dumps(_status(folder), indent=4).encode())
 
 

@@ -8,19 +8,21 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from jaxagents.config.behavior import BehaviorSettings
-from jaxagents.config.block import suggestion
+from jaxagents.config.block import closest
 from jaxagents.config.settings import RunSettings
 from jaxagents.config.yaml_file import dump_yaml
 from jaxagents.errors import ConfigError
 from jaxagents.log import logger
 from jaxagents.run import start
 from jaxagents.run.budget import require_room
-from jaxagents.run.folder import write_atomically
+from jaxagents.run.folder import remove, write_atomically
 from jaxagents.run.learner import Learner
 from jaxagents.run.progress import ProgressBars
 from jaxagents.run.timers import Timers
 from jaxagents.specs import BehaviorSpec
 from jaxagents.version import __version__
+
+_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 
 
 class Session:
@@ -30,21 +32,26 @@ class Session:
         self.settings, self.folder = settings, start.run_folder(settings.checkpoint_settings)
         self.learners: dict[str, Learner] = {}
         self._agents: dict[Learner, int] = {}
-        self.timers, self.interrupted = Timers(), False
+        self.timers, self.interrupted, self._saving = Timers(), False, False
         self._bars, self._cleanup = ProgressBars(), contextlib.ExitStack()
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                self._cleanup.callback(signal.signal, number, signal.signal(number, self._interrupt))
+            for number in _STOP_SIGNALS:
+                if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:  # As nohup leaves SIGHUP.
+                    self._cleanup.callback(signal.signal, number, signal.signal(number, self._interrupt))
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: object, *_: object) -> None:
+        self._saving = True
         with self._cleanup:  # It runs every callback, so one behavior's failure to save spares the others.
             self._bars.close()
+        for name, learner in self.learners.items():
+            if not (failure or learner.gradient_steps or self.settings.checkpoint_settings.inference):
+                logger.warning(f"{name} ended at step {learner.step}, before its first update, so it learnt nothing.")
 
     def _interrupt(self, *_: Any) -> None:
-        if self.interrupted:
+        if self.interrupted and not self._saving:
             raise KeyboardInterrupt
         self.interrupted = True
 
@@ -54,7 +61,7 @@ class Session:
         for name, learner in self.learners.items():
             self._bars.show(name, learner.step, None if inference else learner.settings.max_steps)
         if self.interrupted:
-            logger.info("Interrupted, so stopping here. Interrupt again to quit without waiting.")
+            logger.info("Interrupted, so stopping here.")
             return False
         return inference or not self.learners or any(learner.training for learner in self.learners.values())
 
@@ -78,6 +85,8 @@ class Session:
         for learner in new:
             sensors = ", ".join(str(sensor.shape) for sensor in learner.spec.observation_specs)
             logger.info(f"Behavior {learner.name}. Observations: {sensors}. Actions: {learner.spec.action_spec}.")
+            if learner.step > learner.settings.max_steps and not self.settings.checkpoint_settings.inference:
+                logger.warning(f"{learner.name} is already past max_steps. Raise it to train on.")
             if learner.settings.threaded:
                 logger.info(f"{learner.name} has 'threaded: true', but this version learns between steps instead.")
         return new
@@ -87,7 +96,9 @@ class Session:
         if name in listed:
             return listed[name]
         unmatched = [entry for entry in listed if entry not in scene]
-        sides = f"The scene has: {_names(scene)}. The config has: {_names(listed)}.{suggestion(name, unmatched)}"
+        sides = f"The scene has: {_names(scene)}. The config has: {_names(listed)}."
+        if close := closest(name, unmatched):
+            sides += f" Is {close!r} meant to be {name!r}?"
         if defaults is None:
             raise ConfigError(
                 f"The config has no entry for behavior {name!r}. {sides} Make the key under 'behaviors:' equal to the "
@@ -99,11 +110,16 @@ class Session:
 
     def _open_folder(self) -> None:
         flags = self.settings.checkpoint_settings
-        if flags.force and not (flags.resume or flags.inference):
-            self.folder.clear()
+        if flags.force and (files := self.folder.results()):
+            logger.info(f"Deleting the {len(files)} files of the earlier run in {self.folder.path}, as 'force' asks.")
+            for path in files:
+                remove(path)
         if not (flags.inference and self.folder.configuration.exists()):
+            resolved = self.settings.model_dump()
+            # These were meant for one sitting: reusing the file must not replace or resume a run unasked.
+            resolved["checkpoint_settings"] |= {"force": False, "resume": False, "inference": False}
             header = f"# Resolved by jaxagents {__version__}. Configuration format 1.\n"
-            write_atomically(self.folder.configuration, (header + dump_yaml(self.settings.model_dump())).encode())
+            write_atomically(self.folder.configuration, (header + dump_yaml(resolved)).encode())
         if not (flags.inference and self.folder.timers.exists()):
             self._cleanup.callback(self._write_timers)
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from jaxagents.algos.learning import LearnerState
 from jaxagents.config.behavior import BehaviorSettings
-from jaxagents.config.settings import CheckpointSettings
+from jaxagents.config.settings import CheckpointSettings, RunSettings
 from jaxagents.errors import ConfigError
 from jaxagents.log import logger
 from jaxagents.nets.actor import Actor
-from jaxagents.run.checkpoint import Checkpoint, to_arrays
+from jaxagents.run.checkpoint import Checkpoint, DamagedCheckpoint, to_arrays
 from jaxagents.run.folder import CHECKPOINT_SUFFIX, LATEST, RunFolder
 
 
@@ -24,14 +24,22 @@ def run_folder(settings: CheckpointSettings, run_id: str | None = None) -> RunFo
     return RunFolder(Path(settings.results_dir).expanduser() / (run_id or settings.run_id))
 
 
-def require_free_folder(settings: CheckpointSettings) -> None:
-    """Raises if a fresh run would mix with an earlier one."""
-    folder = run_folder(settings)
-    if not (settings.resume or settings.force) and folder.results():
+def require_free_folder(run: RunSettings) -> None:
+    """Raises if a fresh run would mix with an earlier one, or if `force` would delete what is still wanted."""
+    settings, folder = run.checkpoint_settings, run_folder(run.checkpoint_settings)
+    if settings.resume or not folder.results():
+        return
+    if settings.inference and any(folder.path.glob("*/checkpoint.*")):
+        raise ConfigError(f"{folder.path} holds a trained run. Watch it with --resume, or choose another --run-id.")
+    if not settings.force:
         raise ConfigError(
             f"{folder.path} already holds a run. Continue it with --resume, replace it with --force, "
             "or choose another --run-id."
         )
+    for key, entry in run.entries.items():
+        path = initial_checkpoint(key.partition(".")[2], entry, settings)
+        if path and path.resolve().is_relative_to(folder.path.resolve()):
+            raise ConfigError(f"--force would delete {path}, which {key} starts from. Choose another --run-id.")
 
 
 def require_earlier_run(settings: CheckpointSettings) -> None:
@@ -64,29 +72,51 @@ def starting_point(
     name: str, actor: Actor, fresh: LearnerState, behavior: BehaviorSettings, settings: CheckpointSettings
 ) -> Start:
     """Resuming beats `init_path`."""
-    if settings.resume and (path := run_folder(settings).latest(name)).exists():
-        return _resume(path, actor, fresh)
+    folder = run_folder(settings)
+    if settings.resume and (paths := list(filter(Path.exists, [*folder.checkpoints(name), folder.latest(name)]))):
+        return _resume(*_newest_whole(paths), actor, fresh)
     if initial := initial_checkpoint(name, behavior, settings):
         return Start(_initialize(initial, fresh))
     if settings.resume or settings.inference:
-        logger.warning(f"Behavior {name!r} has no checkpoint to load, so it starts from random weights.")
+        logger.warning(f"Nothing was loaded for behavior {name!r}, so it starts from random weights.")
     return Start(fresh)
 
 
-def _resume(path: Path, actor: Actor, fresh: LearnerState) -> Start:
-    checkpoint = Checkpoint.read(path)
+def _newest_whole(paths: list[Path]) -> tuple[Path, Checkpoint]:
+    for path in reversed(paths[1:]):
+        try:
+            return path, Checkpoint.read(path)
+        except DamagedCheckpoint as error:
+            logger.warning(f"{error} Trying the one before it.")
+    return paths[0], Checkpoint.read(paths[0])
+
+
+def _resume(path: Path, checkpoint: Checkpoint, actor: Actor, fresh: LearnerState) -> Start:
     state, misfits = checkpoint.restore(fresh)
     misfits += [f"{name} is saved but not needed" for name in sorted(set(checkpoint.arrays) - set(to_arrays(fresh)))]
-    saved, now = ([sensor.shape for sensor in each.spec.observation_specs] for each in (checkpoint.actor, actor))
-    if saved != now:
-        misfits.insert(0, f"the sensors were {saved} and are {now}")
-    if misfits:
+    saved, now = _description(checkpoint.actor), _description(actor)
+    if misfits := [f"{key} was {saved[key]} and is {now[key]}" for key in now if saved[key] != now[key]] or misfits:
         raise ConfigError(
             f"Cannot resume from {path}, because the network or the behavior has changed: {_listed(misfits)}. Undo the "
             "change, or keep what fits with --initialize-from under a new --run-id."
         )
     logger.info(f"Resuming {checkpoint.behavior} from step {checkpoint.step}.")
     return Start(state, checkpoint.step, checkpoint.gradient_steps, checkpoint.reward)
+
+
+def _description(actor: Actor) -> dict[str, object]:
+    """What a resumed actor cannot change, in the user's words."""
+    sensors, architecture = actor.spec.observation_specs, actor.architecture
+    return {
+        "the list of sensors": [sensor.shape for sensor in sensors],
+        "the action spec": f"({actor.spec.action_spec})",
+        "hidden_units, layer by layer,": list(architecture.widths),
+        "normalize": architecture.normalize,
+        "activation": architecture.activation,
+        "memory_size": architecture.memory_size,
+        "vis_encode_type": any(len(sensor.shape) == 3 for sensor in sensors) and architecture.image_encoder,
+        "trainer_type": "sac" if actor.squashed else "ppo",
+    }
 
 
 def _initialize(path: Path, fresh: LearnerState) -> LearnerState:

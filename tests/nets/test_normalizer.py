@@ -29,3 +29,10 @@ def test_moments_follow_ml_agents_recurrence_and_ignore_padding(seed):
 def test_only_vector_sensors_are_normalised_and_only_on_request(enabled, expected):
     normalizer = Normalizer.create([ObservationSpec((1,)), ObservationSpec((1, 1))], enabled=enabled)
     assert [x.item() for x in normalizer([np.full((1, 1), 9.0), np.full((1, 1, 1), 9.0)])] == expected
+
+
+@pytest.mark.parametrize("huge", [1e20, np.finfo(np.float32).max])
+def test_a_huge_observation_leaves_its_moments_usable(huge):
+    values = np.float32([[huge, 1], [huge, 1], [0, 1]])
+    moments = Moments.create(2).absorb(values, np.ones(3, bool))
+    assert (moments.mean.tolist(), moments.variance[0], moments(values)[0, 0]) == ([0, 0.75], 1, 5)

@@ -123,6 +123,25 @@ def test_an_update_takes_the_gradient_steps_that_the_config_asks_for(batch_size,
     assert (learner.step, learner.gradient_steps, learner.state.opt_state.count) == (160, 2 * expected, 2 * expected)
 
 
+def test_the_normaliser_absorbs_each_row_once_and_schedules_follow_the_step():
+    entry = {**TINY, "network_settings": {"hidden_units": 3, "normalize": True}, "max_steps": 400, "summary_freq": 96}
+    session, _ = drive([[Report(0, {"A?team=0": steps([0, 1, 2, 3])})]] * 41, config={"default_settings": entry})
+    (moments,) = session.learners["A"].state.policy.normalizer.sensors
+    assert (moments.count, moments.mean.item()) == (161, pytest.approx(160 / 161))
+    assert scalars(session.folder.behavior("A"), "Policy/Learning Rate") == {96: pytest.approx(3e-4 * (1 - 80 / 400))}
+
+
+def test_a_behavior_is_saved_when_it_finishes_though_others_train_on():
+    def polls():
+        for _ in range(20):
+            yield [Report(0, {"A?team=0": steps([0, 1, 2, 3]), "B?team=0": steps([4])})]
+        saved.extend(path.name for path in Path("results/ppo").glob("*.onnx"))
+
+    saved = []
+    drive(polls(), {"A?team=0": SPEC, "B?team=0": SPEC}, {"behaviors": {"A": {**TINY, "max_steps": 20}, "B": TINY}})
+    assert saved == ["A.onnx"]
+
+
 def test_a_steady_run_compiles_nothing():
     compiled, marks, rng = [], [], np.random.default_rng(0)
 
@@ -180,7 +199,7 @@ def test_a_crashed_player_is_restarted_within_the_limits_and_its_episode_is_forg
 def test_a_name_mismatch_lists_both_sides_and_leaves_nothing_behind():
     polls, specs = [[Report(0, {"Walker?team=0": steps([0])})]], {"Walker?team=0": SPEC}
     with pytest.raises(
-        ConfigError, match=r"scene has: 'Walker'\. The config has: 'walker', 'B'\. Did you mean 'walker'"
+        ConfigError, match=r"scene has: 'Walker'\. The config has: 'walker', 'B'\. Is 'walker' meant to be 'Walker'"
     ):
         drive(polls, specs, {"behaviors": {"walker": {}, "B": {}}})
     assert not Path("results").exists()
@@ -213,6 +232,26 @@ def test_nan_from_an_environment_object_stops_the_run_and_saves():
     with pytest.raises(UnityObservationException, match=r"agent 0: sensor 0 \(Basic\)"):
         jaxagents.learn({"default_settings": TINY}, Broken("Basic"))
     assert Path("results/ppo/Basic.onnx").exists()
+
+
+def test_an_environment_object_that_contradicts_its_spec_is_named():
+    class Wide(BuiltinEnvironment):
+        def reset(self):
+            super().reset()
+            self.get_steps("Basic?team=0")[0].obs[0] = np.zeros((1, 21))
+
+    with pytest.raises(UnityObservationException, match=r"\(1, 21\)\], but its spec says \[\(1, 20\)"):
+        jaxagents.learn({"default_settings": TINY}, Wide("Basic"))
+
+
+def test_interrupting_the_stand_in_is_like_leaving_play_mode(port, capsys):
+    class Interrupted(BuiltinEnvironment):
+        def step(self):
+            raise KeyboardInterrupt
+
+    in_background(play, lambda *_: Interrupted("Basic"), port)
+    jaxagents.learn({"default_settings": TINY}, base_port=port)
+    assert "The Editor has stopped" in capsys.readouterr().out
 
 
 def test_one_seed_with_one_player_repeats_bit_for_bit(port):

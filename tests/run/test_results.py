@@ -65,7 +65,7 @@ def test_a_run_leaves_ml_agents_layout(capsys):
     status = json.loads((run.folder / "run_logs/training_status.json").read_text())
     assert [record["steps"] for record in status["Basic"]["checkpoints"]] == [600, 900, 1100]
     assert status["Basic"]["final_checkpoint"]["file_path"] == str(run.models["Basic"])
-    assert (status["Basic"]["gradient_steps"], status["metadata"]["stats_format_version"]) == (11 * 3 * 2, "0.3.0")
+    assert (status["Basic"]["gradient_steps"], status["metadata"]["stats_format_version"]) == (10 * 3 * 2, "0.3.0")
     timers = json.loads((run.folder / "run_logs/timers.json").read_text())
     assert timers["gauges"]["Basic.Environment.CumulativeReward.mean"]["count"] == 4
     assert timers["total"] == pytest.approx(timers["self"] + sum(part["total"] for part in timers["children"].values()))
@@ -86,7 +86,9 @@ def test_a_run_leaves_ml_agents_layout(capsys):
 
 
 def test_the_recorded_configuration_repeats_the_run():
-    first = train()
+    first = train(flags={"force": True})
+    with pytest.raises(ConfigError, match="already holds a run"):
+        jaxagents.learn(first.folder / "configuration.yaml")
     again = jaxagents.learn(first.folder / "configuration.yaml", run_id="again")
     np.testing.assert_allclose(
         *(np.hstack([np.ravel(x) for x in weights(run.folder).values()]) for run in (first, again)), atol=1e-5
@@ -115,15 +117,16 @@ def test_resuming_restores_everything_and_beats_init_path():
 
     assert train(1500, flags={"resume": True}).steps == {"Basic": 1600}
     arrays = Checkpoint.read(folder / LATEST).arrays
-    assert (arrays["opt_state/count"], arrays["policy/normalizer/sensors/0/count"]) == (16 * 6, 1601)
+    assert (arrays["opt_state/count"], arrays["policy/normalizer/sensors/0/count"]) == (14 * 6, 1401)
     assert list(scalars(folder / "Basic", "Policy/Entropy")) == [250, 500, 750, 1000, 1250, 1500]
 
 
 @pytest.mark.parametrize(
     ("network", "words"),
     [
-        ({"hidden_units": 5}, r"layers_0/kernel is \(20, 4\) but needs \(20, 5\)"),
-        ({"normalize": False}, "saved but not needed"),
+        ({"hidden_units": 5}, r"hidden_units.* was \[4\] and is \[5\]"),
+        ({"normalize": False}, "normalize was True and is False"),
+        ({"activation": "relu"}, "activation was swish"),
     ],
 )
 def test_a_changed_network_cannot_resume(network, words):
@@ -145,6 +148,10 @@ def test_a_used_folder_needs_resume_or_force_and_force_spares_the_users_files(po
         jaxagents.learn(config(), "Missing", force=True, base_port=port)
     with pytest.raises(ConfigError, match="from itself"):
         train(flags={"force": True, "initialize_from": "ppo"})
+    with pytest.raises(ConfigError, match="--force would delete"):
+        train(flags={"force": True}, init_path="results/ppo/Basic/Basic-600.safetensors")
+    with pytest.raises(ConfigError, match="Watch it with --resume"):
+        train(flags={"force": True, "inference": True})
     assert files(folder) == before
 
     train(100, flags={"force": True})
@@ -162,15 +169,15 @@ def test_a_used_folder_needs_resume_or_force_and_force_spares_the_users_files(po
     ],
 )
 def test_initialising_takes_the_weights_but_not_the_step(flags, init_path):
-    first, settings = train(), config(0, learning_rate=0, init_path=init_path)
+    first, settings = train(), config(100, learning_rate=0, init_path=init_path)
     settings["behaviors"]["Basic"]["hyperparameters"]["learning_rate_schedule"] = "constant"
     second = jaxagents.learn({"default_settings": settings["behaviors"]["Basic"]}, "builtin:Basic", run_id="b", **flags)
-    assert second.steps == {"Basic": 100} and weights(second.folder) == weights(first.folder)
+    assert second.steps == {"Basic": 200} and weights(second.folder) == weights(first.folder)
 
 
 def test_initialising_names_what_does_not_fit(capsys):
     train()
-    run = train(0, network={"num_layers": 2}, flags={"initialize_from": "ppo", "run_id": "b"})
+    run = train(100, network={"num_layers": 2}, flags={"initialize_from": "ppo", "run_id": "b"})
     assert "layers_1/kernel is not saved" in capsys.readouterr().err
     assert Checkpoint.read(run.folder / LATEST).arrays["opt_state/count"] == 6
 
@@ -193,13 +200,12 @@ class Brief(BuiltinEnvironment):
         super().step()
 
 
-@pytest.mark.parametrize("flag", ["resume", "force"])
-def test_inference_ignores_max_steps_and_changes_no_file(flag, capsys):
+def test_inference_ignores_max_steps_and_changes_no_file(capsys):
     folder = train().folder
     before, _ = files(folder), capsys.readouterr()
-    run = jaxagents.learn(config(100), Brief("Basic"), inference=True, **{flag: True})
+    run = jaxagents.learn(config(100), Brief("Basic"), inference=True, resume=True)
     output = capsys.readouterr()
-    assert output.out.count("Not Training.") == 2 and ("random weights" in output.err) == (flag == "force")
+    assert output.out.count("Not Training.") == 2 and not output.err
     assert run.models == {} and before.items() < files(folder).items()
     assert all("tfevents" in name for name in set(files(folder)) - set(before))
 
@@ -231,6 +237,33 @@ def test_files_that_are_not_our_checkpoints():
         Path("c.safetensors").write_bytes(data)
         with pytest.raises(JaxAgentsError, match=words):
             Checkpoint.read(Path("c.safetensors"))
+
+
+def test_resuming_passes_over_damaged_checkpoints(capsys):
+    folder = train().folder
+    for path in (folder / LATEST, folder / "Basic" / "Basic-1100.safetensors"):
+        path.write_bytes(path.read_bytes()[:100])
+    assert train(flags={"resume": True}).steps == {"Basic": 1100}
+    output = capsys.readouterr()
+    assert output.err.count("is damaged") == 2 and "from step 900" in output.out
+
+
+def test_a_run_too_short_to_update_says_so(capsys):
+    train(50)
+    assert "before its first update" in capsys.readouterr().err
+
+
+def test_a_file_that_is_held_for_a_moment_is_retried(monkeypatch):
+    replace, refusals = Path.replace, [PermissionError(13, "Access is denied")]
+
+    def held(*paths):
+        if refusals:
+            raise refusals.pop()
+        return replace(*paths)
+
+    monkeypatch.setattr(Path, "replace", held)
+    write_atomically(Path("file"), b"new")
+    assert files(Path()) == {"file": b"new"}
 
 
 def test_a_failed_write_keeps_the_old_file(monkeypatch):

@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxagents.env.base_env import BaseEnv, BehaviorName
 from jaxagents.env.source import Lost, Reply, Report, require_finite, to_stored
-from jaxagents.errors import UnityCommunicatorStoppedException
+from jaxagents.errors import UnityCommunicatorStoppedException, UnityObservationException
 from jaxagents.specs import BehaviorSpec
 
 
@@ -38,6 +38,11 @@ class BaseEnvSource:
 
     def _stored(self, name: BehaviorName, agents: Any) -> Any:
         spec = self.behavior_specs[name]
+        shapes, needed = [obs.shape for obs in agents.obs], [(len(agents), *s.shape) for s in spec.observation_specs]
+        if len(agents) and shapes != needed:
+            raise UnityObservationException(
+                f"Behavior {name!r} gave observations {shapes}, but its spec says {needed}."
+            )
         require_finite(name, spec, agents)
         return dataclasses.replace(agents, obs=list(map(to_stored, spec.observation_specs, agents.obs)))
 

@@ -71,12 +71,11 @@ class Connection:
         """Raises if the player has exited or is overdue. A crash sends nothing, so only this finds it."""
         if self._deadline is None:
             return
-        log = f" Its log is {self.launch.log_file}." if self._process and self.launch.log_file else ""
         if self._process and (status := self._process.poll()) is not None:
             if status == 0 and self.specs:
                 raise UnityCommunicatorStoppedException(f"{self._who} has stopped.")
             when = "" if self.hello else " before it connected"
-            raise UnityEnvironmentException(f"{self._who} exited with status {status}{when}.{log}")
+            raise UnityEnvironmentException(f"{self._who} exited with status {status}{when}.{self._where_to_look()}")
         if time.monotonic() > self._deadline:
             if self.hello:
                 what, fix = "answer", "Check that agents of Behavior Type 'Default' request decisions"
@@ -86,7 +85,7 @@ class Connection:
                 what, fix = "connect", "Press Play after starting the trainer"
             raise UnityTimeOutException(
                 f"{self._who} did not {what} on port {self.launch.port} within {self._timeout:g} s. "
-                f"{fix}, or allow longer with --timeout-wait.{log}"
+                f"{fix}, or allow longer with --timeout-wait.{self._where_to_look()}"
             )
 
     def hang_up(self) -> None:
@@ -97,6 +96,11 @@ class Connection:
         self.hang_up()
         if self._process:
             launcher.end(self._process, patience if self._started else 0)
+
+    def _where_to_look(self) -> str:
+        if self.launch.log_file and self.launch.log_file.exists() and self._process:
+            return f" Its log is {self.launch.log_file}."
+        return " --debug shows its output." if self._process and not self.launch.show_output else ""
 
     def _answer(self, reply: bytes) -> None:
         self._deadline = time.monotonic() + self._timeout

@@ -1,5 +1,6 @@
 """Unity's side of the protocol, around any `BaseEnv`: a stand-in for a build, for tests and benchmarks."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -38,6 +39,9 @@ def play(make_env: Callable[[int, int], BaseEnv], port: int, *, timeout: float =
                 _serve(env, call)
             except grpc.RpcError:
                 return  # Unity, too, quits when its trainer is gone.
+            except KeyboardInterrupt:  # Like leaving Play mode.
+                with contextlib.suppress(grpc.RpcError):
+                    call(protocol.Envelope.FromString(protocol.CLOSE), timeout=timeout)
 
 
 def _request(**fields: Any) -> Any:

@@ -84,6 +84,8 @@ class SideChannel(abc.ABC):
     """The base of every channel, a user's own included. Its twin in Unity has the same `channel_id`."""
 
     def __init__(self, channel_id: uuid.UUID) -> None:
+        if not isinstance(channel_id, uuid.UUID):
+            raise UnitySideChannelException(f"A channel's id must be a uuid.UUID, not {channel_id!r}.")
         self._channel_id = channel_id
         self.message_queue: list[bytes] = []
 

@@ -68,8 +68,8 @@ class UnitySource:
 
     def close(self) -> None:
         with contextlib.ExitStack() as endings:  # All are told first, so that they exit side by side.
-            while self.connections:
-                _, connection = self.connections.popitem()
+            connections, self.connections, self._lost = [*self.connections.values(), *self._lost.values()], {}, {}
+            for connection in connections:
                 endings.callback(connection.end, self._timeout)
                 connection.hang_up()
 
@@ -93,5 +93,7 @@ class UnitySource:
 
     def _lose(self, connection: Connection, error: UnityException) -> Lost:
         self._lost[connection.player] = self.connections.pop(connection.player)
-        connection.end(self._timeout if isinstance(error, UnityCommunicatorStoppedException) else 0)
+        connection.hang_up()
+        if not isinstance(error, UnityCommunicatorStoppedException):  # Then it may take its time, until `close`.
+            connection.end(patience=0)
         return Lost(connection.player, error)

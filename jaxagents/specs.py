@@ -48,7 +48,7 @@ class ObservationSpec:
     compressed: bool = False
 
     @property
-    def stored_dtype(self) -> type:
+    def stored_dtype(self) -> type[np.generic]:
         """Inside the trainer, a compressed image stays in 0 to 255 until it reaches the network."""
         return np.uint8 if self.compressed else np.float32
 

@@ -78,26 +78,36 @@ def onnx_session(model):
     return onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
 
 
-def mean_return(task, model=None, decisions=1000):
-    """Of each agent's first episode on a built-in task, under an ONNX file or else at random."""
-    session, totals, finished = model and onnx_session(model), collections.Counter(), {}
-    with BuiltinEnvironment(task, seed=7, num_areas=8) as env:
+def onnx_player(model):
+    """Plays as Unity does, for agents that all decide at every step, and only through their first episode."""
+    session = onnx_session(model)
+    inputs, names, outputs = session.get_inputs(), [each.name for each in session.get_outputs()], {}
+
+    def act(agents):
+        feed = {f"obs_{index}": obs for index, obs in enumerate(agents.obs)}
+        if agents.action_mask:
+            feed["action_masks"] = 1 - np.hstack(agents.action_mask).astype(np.float32)
+        if inputs[-1].name == "recurrent_in":
+            feed["recurrent_in"] = outputs.get("recurrent_out", np.zeros((len(agents), *inputs[-1].shape[1:]), "f"))
+        outputs.update(zip(names, session.run(None, feed), strict=True))
+        return ActionTuple(outputs.get("continuous_actions"), outputs.get("discrete_actions"))
+
+    return act
+
+
+def mean_return(task, player=None):
+    """Of each agent's first episode on a built-in task, under an ONNX file, a function, or else at random."""
+    totals, finished = collections.Counter(), {}
+    with BuiltinEnvironment(task, seed=7, num_areas=16) as env:
         env.reset()
         ((name, spec),) = env.behavior_specs.items()
-        for _ in range(decisions):
-            agents, _ = env.get_steps(name)
-            if session is None:
-                action = spec.action_spec.random_action(len(agents))
-            elif spec.action_spec.is_continuous():
-                action = ActionTuple(continuous=session.run(["continuous_actions"], {"obs_0": agents.obs[0]})[0])
-            else:
-                feed = {"obs_0": agents.obs[0], "action_masks": 1 - np.hstack(agents.action_mask).astype(np.float32)}
-                action = ActionTuple(discrete=session.run(["discrete_actions"], feed)[0])
-            env.set_actions(name, action)
+        player = player or (lambda agents: spec.action_spec.random_action(len(agents)))
+        act, (agents, _) = player if callable(player) else onnx_player(player), env.get_steps(name)
+        while len(finished) < len(agents):
+            env.set_actions(name, act(agents))
             env.step()
             agents, ended = env.get_steps(name)
             for agent, step in ended.items():
                 finished.setdefault(agent, totals[agent] + float(step.reward))
             totals.update(dict(zip(agents, agents.reward.tolist(), strict=True)))
-    assert len(finished) == len(totals)
     return np.mean(list(finished.values()))

@@ -34,7 +34,7 @@ def test_ml_agents_trains_on_our_player_and_logs_the_same_tags(peer, port):
     subprocess.run([peer / "mlagents-learn", "c.yaml", *flags, "--run-id", "theirs"], check=True)
     subprocess.run([sys.executable, "-m", "jaxagents.train", "c.yaml", *flags, "--run-id", "ours"], check=True)
     for run_id in ("theirs", "ours"):
-        assert mean_return("Basic", f"results/{run_id}/Basic.onnx", decisions=100) > 0.9
+        assert mean_return("Basic", f"results/{run_id}/Basic.onnx") > 0.9
     theirs, ours = (events(f"results/{run_id}/Basic").Tags() for run_id in ("theirs", "ours"))
     for kind in ("scalars", "histograms", "tensors"):
         assert set(theirs[kind]) == set(ours[kind])

@@ -6,6 +6,7 @@ behaviors:
       batch_size: 128
       buffer_size: 100000
       learning_rate: 0.001
+      learning_rate_schedule: linear
       steps_per_update: 10
       tau: 0.02
       init_entcoef: 0.2

@@ -64,7 +64,8 @@ class SAC(Algorithm):
 
     def score(self, state: LearnerState, batch: Batch, coefficients: Coefficients) -> tuple[Scores, jax.Array | None]:
         """V of each observation, and the target's value of the next."""
-        normalize, apply = state.policy.normalizer, self.value_network.apply
+        normalize = state.policy.normalizer
+        apply: Any = self.value_network.apply
         value, memories = apply(
             {"params": state.critic["value"]}, normalize(batch.obs), batch.critic_memory, batch.first
         )

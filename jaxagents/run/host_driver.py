@@ -121,7 +121,7 @@ class HostDriver:
         if new := {
             team: steps for report in reports for team, steps in report.steps.items() if team not in self._teams
         }:
-            self._meet({team: max(map(len, new[team])) for team in sorted(new)})
+            self._meet({team: max(len(new[team][0]), len(new[team][1])) for team in sorted(new)})
         groups = collections.defaultdict(list)
         for report in reports:
             for team, steps in report.steps.items():

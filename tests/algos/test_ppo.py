@@ -118,3 +118,20 @@ def test_linear_schedules_end_at_ml_agents_floors():
     np.testing.assert_allclose(scheduled(1.0), [1e-10, 1e-5, 0.1], rtol=1e-6)
     np.testing.assert_allclose(scheduled(0.5, epsilon=0.05, beta_schedule="constant"), [1.5e-4, 5e-3, 0.075], rtol=1e-5)
     np.testing.assert_allclose(scheduled(1.0, learning_rate_schedule="constant"), [3e-4, 5e-3, 0.2], rtol=1e-6)
+
+
+def test_max_grad_norm_shortens_only_longer_gradients(state):
+    def norm_seen_by_adam(limit):
+        new, _ = update(state, random_batch(), COEFFICIENTS._replace(max_grad_norm=limit))
+        return 10 * np.sqrt(sum(np.square(x).sum() for x in jax.tree.leaves(new.opt_state.mu)))
+
+    assert norm_seen_by_adam(0.01) == pytest.approx(0.01, rel=1e-4)
+    assert norm_seen_by_adam(1e6) == pytest.approx(norm_seen_by_adam(None)) and norm_seen_by_adam(None) > 0.1
+
+
+def test_settings_beyond_ml_agents_reach_the_algorithm():
+    network = {"hidden_units": ["1e1", 5, 7], "activation": "relu"}
+    recipe = assemble("A", SPEC, BehaviorSettings(network_settings=network, hyperparameters={"max_grad_norm": 0.5}))
+    architecture = recipe.algorithm.actor.architecture
+    assert (architecture.widths, architecture.activation) == ((10, 5, 7), "relu")
+    assert recipe.schedule.at(0.5).max_grad_norm == 0.5

@@ -104,6 +104,8 @@ def test_warnings(text, warning, capsys):
         (behavior("time_horizon: 6.5"), "should be a whole number"),
         (behavior("summary_freq: 0"), "greater than or equal to 1"),
         (behavior("max_steps:"), "max_steps is empty"),
+        (behavior("network_settings: {hidden_units: [8, 0]}"), "hidden_units is '0', but should be greater"),
+        (behavior("network_settings: {hidden_units: wide}"), "hidden_units is 'wide', but should be a number"),
         (behavior("threaded: maybe"), "true or false"),
         (behavior("max_steps:5"), "needs 'key: value' lines"),
         (behavior("reward_signals:\n      extrinsic:\n        gamma: 0,99"), ":5: .*gamma is '0,99'.*decimal point"),

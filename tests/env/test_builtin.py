@@ -9,6 +9,7 @@ import pytest
 from jaxagents.env import ActionTuple, BuiltinEnvironment, UnityEnvironmentException
 from jaxagents.env.builtin import ball
 from jaxagents.env.builtin.task import Outcome, View
+from tests.scripted import script_for
 from tests.support import mean_return, vector_spec
 
 
@@ -17,9 +18,20 @@ def test_unitys_own_models_score_the_best_return(corpus, task, model, best):
     assert mean_return(task, corpus / "onnx" / f"{model}.onnx") == pytest.approx(best, rel=1e-4)
 
 
-def test_random_play_drops_the_ball_at_once():
+@pytest.mark.parametrize(
+    ("task", "random", "scripted"),
+    [
+        ("3DBall", 1.5, 99.9),
+        ("3DBallHard", 1.5, 99.9),
+        ("GridWorld", 0.1, 0.96),
+        ("Hallway", 0.1, 0.949),
+        ("Sorter", 0.2, 0.999),
+        ("FoodCollector", 1, 30),
+    ],
+)
+def test_scripted_play_is_far_above_random_play(task, random, scripted):
     np.random.seed(0)
-    assert mean_return("3DBall", decisions=200) < 1.5
+    assert mean_return(task) < random and mean_return(task, script_for(task)) > scripted
 
 
 def test_the_ball_rolls_with_five_sevenths_of_the_slopes_acceleration():
@@ -70,5 +82,5 @@ def test_an_agent_that_ends_early_is_absent_until_its_arena_restarts():
 
 
 def test_an_unknown_task_lists_the_known_ones():
-    with pytest.raises(UnityEnvironmentException, match="3DBall, Basic"):
+    with pytest.raises(UnityEnvironmentException, match="3DBall, 3DBallHard, Basic"):
         BuiltinEnvironment("Ball")

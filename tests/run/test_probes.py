@@ -54,6 +54,16 @@ class Chain:
 
 
 @dataclasses.dataclass(frozen=True)
+class ChainWithoutChoice(Chain):
+    """With nothing to choose there is no entropy, so soft values are plain ones."""
+
+    behaviors: ClassVar = {NAME: vector_spec([6], 0, (1,))}
+
+    def observe(self, state):
+        return {NAME: super().observe(state)[NAME]._replace(action_mask=jnp.zeros((1, 1), bool))}
+
+
+@dataclasses.dataclass(frozen=True)
 class Bandit:
     """Aim at ±0.5 as the sign says. Higher choices pay more, but the highest is forbidden when the sign is plus."""
 
@@ -94,12 +104,21 @@ def values(algorithm, state):
     return algorithm.score(state, batch, Coefficients(*[1.0] * 6))[0].value[0, :, 0]
 
 
+SAC = {"trainer_type": "sac", **settings(steps_per_update=16, tau=0.1, learning_rate_schedule="linear")}
+
+
 @pytest.mark.parametrize(
-    ("driver", "entry"), [("device", settings()), ("host", settings()), ("host", settings(True, shared_critic=True))]
+    ("task", "driver", "entry"),
+    [
+        (Chain(), "device", settings()),
+        (Chain(), "host", settings()),
+        (Chain(), "host", settings(True, shared_critic=True)),
+        (ChainWithoutChoice(), "device", SAC),  # Which hands it to the host.
+    ],
 )
-def test_values_match_the_closed_form(driver, entry, monkeypatch):
-    run = train(Chain(), driver, entry, monkeypatch)
-    algorithm = assemble("Probe", Chain.behaviors[NAME], BehaviorSettings(**entry)).algorithm
+def test_values_match_the_closed_form(task, driver, entry, monkeypatch):
+    run = train(task, driver, entry, monkeypatch)
+    algorithm = assemble("Probe", task.behaviors[NAME], BehaviorSettings(**entry)).algorithm
     checkpoint = Checkpoint.read(run.folder / "Probe" / "checkpoint.safetensors")
     state, misfits = checkpoint.restore(jax.eval_shape(algorithm.init, jax.random.PRNGKey(0)))
     assert not misfits

@@ -79,7 +79,8 @@ def _png_size(data: bytes) -> tuple[int, int]:
 
 def _split(data: bytes) -> list[bytes]:
     """Walks the chunks, since the bytes of an end marker can also occur inside compressed pixels."""
-    files, start = [], 0
+    files: list[bytes] = []
+    start = 0
     while start < len(data) or not files:
         end, kind = start + len(_SIGNATURE), b""
         while kind != b"IEND":

@@ -32,6 +32,8 @@ def _update_block(
 
 
 def pad(values: np.ndarray, length: int) -> np.ndarray:
+    if len(values) == length:
+        return values
     padded = np.zeros((length, *values.shape[1:]), values.dtype)
     padded[: len(values)] = values
     return padded
@@ -43,7 +45,8 @@ class Blocks:
     def __init__(self, learner: Learner, store: Store, minibatches: int) -> None:
         self._learner, self._algorithm, self._store = learner, learner.algorithm, store
         pace, rows = learner.pace, BLOCK_BYTES // store.rows.row_bytes
-        width = min(rows // 2, _MOST_SCORED_ROWS, pace.buffer_size // 2) // pace.sequence_length
+        # Scoring unpacks its rows to many times their size: floats for bytes, two passes, and patches of images.
+        width = min(rows // 32, _MOST_SCORED_ROWS, pace.buffer_size // 2) // pace.sequence_length
         self._width = max(1, min(width, _MOST_SCORED_SEQUENCES) if store.memory_size else width)
         self._minibatches = max(1, min(rows // pace.batch_size, minibatches))
 

@@ -111,7 +111,7 @@ def _drive(session: Session, env: BaseEnv | None, typed: set[str], players_open:
             players.launches(session.settings, session.folder.logs, editor_port), settings.timeout_wait
         )
         players_open.callback(source.close)
-        HostDriver(session, source).run()
+        HostDriver(session, source, settings.num_envs).run()
 
 
 def _mention_unused(keys: set[str], where: str) -> None:

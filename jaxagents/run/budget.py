@@ -5,14 +5,18 @@ from collections.abc import Mapping
 import psutil
 
 from jaxagents.errors import ConfigError
+from jaxagents.log import logger
 from jaxagents.run.learner import Learner
 from jaxagents.run.store import Store
 
 
 def buffer_rows(learner: Learner, agents: int) -> int:
-    """The buffer, and a trajectory of every agent: these are open, or close together and overshoot it."""
+    """The buffer, and a trajectory of every agent: these are open, or close together and overshoot it.
+
+    An episode's last observation takes a row of its own, and a quarter more covers episodes of four steps.
+    """
     pace = learner.pace
-    return min(pace.buffer_size, learner.settings.max_steps) + agents * (pace.time_horizon + 1)
+    return min(pace.buffer_size, learner.settings.max_steps) * 5 // 4 + agents * (pace.time_horizon + 1)
 
 
 def require_room(agents: Mapping[Learner, int]) -> None:
@@ -22,7 +26,11 @@ def require_room(agents: Mapping[Learner, int]) -> None:
         row_bytes = Store(learner.spec, learner.algorithm.actor.architecture.memory_size).rows.row_bytes
         copies = 2 if learner.pace.save_replay_buffer else 1  # Saving gathers the rows first.
         needs[learner] = copies * row_bytes * buffer_rows(learner, count)
-    total, memory = sum(needs.values()), psutil.virtual_memory().total
+    total, (memory, free, *_) = sum(needs.values()), psutil.virtual_memory()
+    if free < total <= memory:
+        logger.warning(
+            f"Full buffers will take {total / 2**30:,.1f} GiB, and only {free / 2**30:,.1f} GiB is free now."
+        )
     if total > memory:
         learner = max(needs, key=needs.__getitem__)
         pace, count = learner.pace, agents[learner]

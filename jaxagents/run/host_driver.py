@@ -50,10 +50,11 @@ class _Behavior:
         self._memory_size = algorithm.actor.architecture.memory_size
         self.collector = Collector(learner.spec, pace.time_horizon, self._memory_size, pace.sequence_length)
         if learner.training:
-            self.collector.store.rows.reserve(buffer_rows(learner, agents))
+            self.collector.store.rows.reserve(min(buffer_rows(learner, agents), 2 * pace.buffer_size))
         self.learning = (OnPolicyLearning if algorithm.on_policy else ReplayLearning)(learner, self.collector)
         self._actor = HostActor(algorithm, learner.key("act"))
-        self._cameras = CameraWatch(learner.name, learner.spec) if no_graphics else None
+        self._no_graphics = no_graphics
+        self._cameras: dict[int, CameraWatch] = collections.defaultdict(lambda: CameraWatch(learner.name, learner.spec))
         self._warned_of_groups = False
 
     def act(self, groups: list[_Group]) -> list[tuple[_Group, np.ndarray, Decision]]:
@@ -76,13 +77,14 @@ class _Behavior:
         for group, action_mask, decision in chosen:
             self.collector.decide(group.player, group.team, group.decisions, action_mask, decision)
             self.learner.statistics.add(statistics.ENTROPY, decision.entropy.copy())
-            if self._cameras:
-                self._cameras.see(group.decisions)
+            if self._no_graphics and group.player < 2:  # Under --no-graphics-monitor, player 0 renders.
+                self._cameras[group.player].see(group.decisions)
         self.learner.advance(self.collector.steps - before)
 
 
 class HostDriver:
-    def __init__(self, session: Session, source: Source) -> None:
+    def __init__(self, session: Session, source: Source, players: int = 1) -> None:
+        self._players = players
         self._session, self._source, self._timers = session, source, session.timers
         self._behaviors: dict[str, _Behavior] = {}
         self._teams: dict[str, _Behavior] = {}
@@ -142,7 +144,7 @@ class HostDriver:
                     )
                 logger.warning(f"Behavior {name!r} has several teams but no self_play, so all train one policy.")
             specs.setdefault(name, spec)
-            agents[name] += teams[team] * settings.env_settings.num_envs
+            agents[name] += teams[team] * self._players
         if new := {name: spec for name, spec in specs.items() if name not in self._behaviors}:
             no_graphics = settings.engine_settings.no_graphics or settings.engine_settings.no_graphics_monitor
             for learner in self._session.admit(new, agents):

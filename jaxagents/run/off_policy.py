@@ -36,7 +36,7 @@ class ReplayLearning:
 
     @property
     def due(self) -> bool:
-        return self._collector.closed_rows > (0 if self._learner.training else self._learner.pace.batch_size)
+        return self._collector.closed_rows > (0 if self._learner.training else self._learner.pace.buffer_size // 10)
 
     def learn(self) -> None:
         learner, pace, new = self._learner, self._learner.pace, self._collector.take_closed()
@@ -48,7 +48,8 @@ class ReplayLearning:
             self._collector.sweep(self.replay.rows_in_use())
         pieces = self.replay.pieces
         owed = math.ceil((learner.step - self._origin) / pace.steps_per_update) - 1 - self._taken
-        if learner.training and owed > 0 and (self._taken or len(pieces.rows) >= pace.pieces):
+        filled = self._taken or len(pieces.rows) >= pace.pieces or learner.step - self._origin >= pace.batch_size
+        if learner.training and owed > 0 and filled:
             self._taken += owed
             order = self._generator.integers(len(pieces.rows), size=(owed, pace.pieces))
             gather = functools.partial(self._collector.store.gather, pieces, outcomes=True)

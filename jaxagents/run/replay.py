@@ -47,7 +47,10 @@ class Replay:
         arrays = {name: self._store.rows[name][used] for name in self._store.rows.names}
         arrays |= {"next": np.searchsorted(used, arrays["next"]), "pieces": np.searchsorted(used, rows), "valid": valid}
         with atomically(path) as partial:
-            safetensors.numpy.save_file(arrays, partial, {"format_version": str(FORMAT_VERSION)})
+            try:
+                safetensors.numpy.save_file(arrays, partial, {"format_version": str(FORMAT_VERSION)})
+            except safetensors.SafetensorError as error:
+                raise OSError(None, str(error)) from None
 
     def load(self, path: Path) -> None:
         """Adds what `save` wrote. Raises if it is damaged, or was collected with other specs or sequences."""

@@ -50,8 +50,8 @@ class Session:
             if not (failure or learner.gradient_steps or self.settings.checkpoint_settings.inference):
                 logger.warning(f"{name} ended at step {learner.step}, before its first update, so it learnt nothing.")
 
-    def _interrupt(self, *_: Any) -> None:
-        if self.interrupted and not self._saving:
+    def _interrupt(self, number: int, _: Any) -> None:
+        if number == signal.SIGINT and self.interrupted and not self._saving:
             raise KeyboardInterrupt
         self.interrupted = True
 

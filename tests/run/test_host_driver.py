@@ -61,7 +61,7 @@ class Script:
 def drive(polls, specs=None, config=None, **flags):
     source = Script(polls, specs or {"A?team=0": SPEC})
     with Session(load_settings(config or {"default_settings": TINY}, {"seed": 0, **flags})) as session:
-        HostDriver(session, source).run()
+        HostDriver(session, source, session.settings.env_settings.num_envs).run()
     return session, source
 
 

@@ -103,3 +103,7 @@ def test_a_camera_that_never_changes_gets_one_warning(moves, capsys):
     for tick in range(300):
         watch.see(deciding([0], np.full((1, 1, 2, 2), moves and tick == 50)))
     assert capsys.readouterr().err.count("'Eye' of A has not changed") == (not moves)
+
+
+def test_a_replay_smaller_than_a_batch_still_learns():
+    assert train(41, buffer_size=10).gradient_steps == 159

@@ -57,6 +57,10 @@ def _explain_syntax(path: Path, error: MarkedYAMLError, data: bytes) -> str:
     text = b"".join(data.splitlines()[line : line + 1])
     if text.startswith((b"<<<<<<<", b"=======", b">>>>>>>")):
         fix = "This line marks a merge conflict: keep one side and delete the markers."
+    elif text.startswith(b"```"):
+        fix = "This line is a Markdown fence: delete it, and the one at the end."
+    elif "\N{NO-BREAK SPACE}".encode() in b"".join(data.splitlines()[max(line - 1, 0) : line + 1]):
+        fix = "This line or the one before holds a no-break space, as from a web page: type a plain one."
     elif b"\t" in text:
         fix = "YAML does not allow tabs here: use spaces."
     elif b"\\" in text and b'"' in text:

@@ -116,6 +116,8 @@ def test_warnings(text, warning, capsys):
         (behavior("network_settings: {memory: {memory_size: 7}}"), "multiple of 2"),
         (behavior('init_path: "C:\\Users\\me"'), "single quotes"),
         ("behaviors:\n\tA: {}", ":2: .*tabs"),
+        (behavior("max_steps:\u00a05\n    time_horizon: 3"), "no-break space"),
+        ("```yaml\nbehaviors: {}\n```", ":1: .*Markdown fence"),
         ("behaviours: {}", "Did you mean 'behaviors'"),
         ("A: {trainer_type: ppo}", "indent it under 'behaviors:'"),
         ("# nothing", "holds no settings"),

@@ -75,6 +75,7 @@ def scalars(folder, tag):
 
 
 def onnx_session(model):
+    onnxruntime.set_seed(0)
     return onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
 
 

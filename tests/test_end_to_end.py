@@ -21,7 +21,8 @@ def test_ml_agents_own_config_trains_our_player_to_100(corpus, port):
     run = jaxagents.learn(config, "player:3DBall", seed=1, base_port=port)
     *_, last = scalars(run.folder / "3DBall", REWARD).values()
     assert last == pytest.approx(100, abs=0.01)
-    assert mean_return("3DBall", run.models["3DBall"]) == pytest.approx(100, abs=0.01)
+    print("The exported model scores", exported := mean_return("3DBall", run.models["3DBall"]))
+    assert exported > 99  # One dropped ball among its 192 episodes would cost 0.5.
 
 
 @posix_only

@@ -56,7 +56,8 @@ class ActionDistribution(flax.struct.PyTreeNode):
         return jnp.concatenate(parts, axis=-1)
 
     def branch_entropies(self) -> list[jax.Array]:
-        return [-jnp.sum(chances * jnp.log(chances + _TINY), axis=-1) for chances in map(nn.softmax, self.logits)]
+        """Exact, without `_TINY`: a branch of one choice would seem short of entropy, and SAC would heat it for ever."""
+        return [-jnp.sum(jnp.exp(logs) * logs, axis=-1) for logs in map(nn.log_softmax, self.logits)]
 
     def entropy(self) -> jax.Array:
         """[...]. As in ML-Agents, the mean over the Gaussians, before any squashing, plus the sum over branches."""

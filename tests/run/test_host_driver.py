@@ -155,7 +155,7 @@ def test_a_steady_run_compiles_nothing():
             yield [Report(0, {"A?team=0": steps(ids, 1.0, ended)})]
 
     jax.monitoring.register_event_duration_secs_listener(listener)
-    entry = {**TINY, "network_settings": {"hidden_units": 3, "normalize": True}, "checkpoint_interval": 1000}
+    entry = {**TINY, "network_settings": {"hidden_units": 7, "normalize": True}, "checkpoint_interval": 1000}
     session, _ = drive(polls(), config={"default_settings": entry})
     assert session.learners["A"].gradient_steps > 500
     assert marks[0] < marks[1] == marks[2]

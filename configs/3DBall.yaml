@@ -5,9 +5,9 @@ behaviors:
     hyperparameters:
       batch_size: 256
       buffer_size: 3072
-      learning_rate: 0.001
+      learning_rate: 0.0006
       beta: 0.001
-      lambd: 0.95
+      lambd: 0.98
       num_epoch: 5
     network_settings:
       normalize: true
@@ -16,6 +16,6 @@ behaviors:
     reward_signals:
       extrinsic:
         gamma: 0.99
-    max_steps: 300000
+    max_steps: 192000
     time_horizon: 256
-    summary_freq: 20000
+    summary_freq: 24000

@@ -56,7 +56,7 @@ class ActionDistribution(flax.struct.PyTreeNode):
         return jnp.concatenate(parts, axis=-1)
 
     def branch_entropies(self) -> list[jax.Array]:
-        """Exact, without `_TINY`: a branch of one choice would seem short of entropy, and SAC would heat it for ever."""
+        """Without `_TINY`, by which a branch of one choice would lack entropy, and SAC would heat it for ever."""
         return [-jnp.sum(jnp.exp(logs) * logs, axis=-1) for logs in map(nn.log_softmax, self.logits)]
 
     def entropy(self) -> jax.Array:

@@ -1,8 +1,5 @@
 """Training on a JAX task: one compiled call for each buffer, and the host only keeps the books."""
 
-import functools
-from typing import Any
-
 import jax
 import numpy as np
 
@@ -12,14 +9,10 @@ from jaxagents.env.source import split_team
 from jaxagents.run import statistics
 from jaxagents.run.assemble import ALGORITHMS
 from jaxagents.run.collector import Episodes
+from jaxagents.run.compiled import call
 from jaxagents.run.device_program import DeviceProgram, Trace
 from jaxagents.run.learner import Learner
 from jaxagents.run.session import Session
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _call(program: DeviceProgram, method: str, *args: Any) -> Any:
-    return getattr(program, method)(*args)
 
 
 def fits_device(scene: Scene, settings: RunSettings) -> bool:
@@ -34,16 +27,16 @@ def drive_on_device(session: Session, scene: Scene) -> None:
     ((name, spec),) = scene.task.behaviors.items()
     (learner,) = session.admit({split_team(name)[0]: spec}, {split_team(name)[0]: scene.agents(name)})
     program = DeviceProgram(scene, learner.algorithm, learner.pace)
-    play = _call(program, "reset", learner.key("play"))
+    play = call(program, "reset", learner.key("play"))
     while session.running():
         with session.timers("device"):
             if learner.training:
                 coefficients = learner.coefficients(steps_ahead=program.rows)
-                state, play, trace, metrics = _call(program, "iterate", learner.state, play, coefficients)
+                state, play, trace, metrics = call(program, "iterate", learner.state, play, coefficients)
                 if learner.step + int(trace.valid.sum()) <= learner.settings.max_steps:  # As on the host.
                     learner.record_update(state, metrics, program.gradient_steps)
             else:
-                play, (_, trace) = _call(program, "rollout", learner.state.policy, play)
+                play, (_, trace) = call(program, "rollout", learner.state.policy, play)
             trace = jax.device_get(trace)
         _record(learner, trace)
         learner.save_if_due()

@@ -11,13 +11,9 @@ from jaxagents.algos.algorithm import Algorithm
 from jaxagents.algos.batch import Decision
 from jaxagents.env.base_env import DecisionSteps
 from jaxagents.nets.actor import Policy
+from jaxagents.run.compiled import pad, power_of_two
 
 _FEWEST_ROWS = 16
-
-
-def power_of_two(count: int) -> int:
-    """The smallest that is at least `count`. Each new shape costs a compilation, so sizes are rounded up to these."""
-    return 1 << (count - 1).bit_length()
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -46,7 +42,7 @@ class HostActor:
                 padded[rows] = values
             if group.action_mask:
                 np.concatenate(group.action_mask, axis=1, out=action_mask[rows])
-        memory = np.pad(np.concatenate(memories), [(0, size - end), (0, 0)]) if memories else None
+        memory = pad(np.concatenate(memories), size) if memories else None
         self._key, decision = _act(self._algorithm, policy, self._key, obs, action_mask, memory)
         leaves, structure = jax.tree.flatten(decision)
         leaves = [np.asarray(leaf) for leaf in leaves]

@@ -11,16 +11,12 @@ from jaxagents.algos.algorithm import Algorithm
 from jaxagents.algos.batch import Batch
 from jaxagents.algos.learning import LearnerState, Metrics, repeat_update
 from jaxagents.algos.returns import Scores
+from jaxagents.run.compiled import call, pad
 from jaxagents.run.learner import Learner
 from jaxagents.run.store import Pieces, Store
 
 BLOCK_BYTES = 16 << 20
 _MOST_SCORED_ROWS, _MOST_SCORED_SEQUENCES = 512, 16
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def call(algorithm: Algorithm, method: str, *args: Any) -> Any:
-    return getattr(algorithm, method)(*args)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -29,14 +25,6 @@ def _update_block(
 ) -> tuple[LearnerState, Metrics]:
     update = functools.partial(algorithm.update, coefficients=coefficients)
     return repeat_update(update, state, lambda index: jax.tree.map(lambda x: x[index], block), count)
-
-
-def pad(values: np.ndarray, length: int) -> np.ndarray:
-    if len(values) == length:
-        return values
-    padded = np.zeros((length, *values.shape[1:]), values.dtype)
-    padded[: len(values)] = values
-    return padded
 
 
 class Blocks:

@@ -1,7 +1,6 @@
 """One behavior in one run: its state, its step count, and what is due at which step. Both drivers use it."""
 
 import collections
-import functools
 import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,7 +8,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxagents.algos.algorithm import Algorithm
 from jaxagents.algos.learning import SKIPPED, LearnerState
 from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.config.settings import RunSettings
@@ -21,14 +19,10 @@ from jaxagents.run import saving, start, statistics
 from jaxagents.run.assemble import assemble
 from jaxagents.run.checkpoint import Checkpoint, to_arrays
 from jaxagents.run.collector import Episodes
+from jaxagents.run.compiled import call
 from jaxagents.run.tensorboard import EventFile
 from jaxagents.run.timers import Timers
 from jaxagents.specs import BehaviorSpec
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _init(algorithm: Algorithm, key: jax.Array) -> LearnerState:
-    return algorithm.init(key)
 
 
 class Learner:
@@ -42,7 +36,7 @@ class Learner:
         self._seed, self._timers = run.env_settings.seed, timers
         self.folder, self._inference = start.run_folder(run.checkpoint_settings), run.checkpoint_settings.inference
         self.step = 0
-        fresh = _init(self.algorithm, self.key("init"))
+        fresh = call(self.algorithm, "init", self.key("init"))
         state, self.step, self.gradient_steps, self._earlier_reward = start.starting_point(
             name, self.algorithm.actor, fresh, settings, run.checkpoint_settings
         )

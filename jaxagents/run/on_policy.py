@@ -8,8 +8,8 @@ import numpy as np
 from jaxagents.algos.batch import Batch
 from jaxagents.algos.learning import LearnerState, Metrics
 from jaxagents.run.collector import Collector
-from jaxagents.run.host_acting import power_of_two
-from jaxagents.run.host_blocks import Blocks, call, pad
+from jaxagents.run.compiled import call, pad, power_of_two
+from jaxagents.run.host_blocks import Blocks
 from jaxagents.run.learner import Learner
 from jaxagents.run.store import Pieces
 

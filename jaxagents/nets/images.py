@@ -1,5 +1,6 @@
 """Encoders of cameras and grids."""
 
+import functools
 import math
 
 import flax.linen as nn
@@ -36,8 +37,8 @@ class Convolution(nn.Module):
 
     def __call__(self, images: jax.Array) -> jax.Array:
         images = jnp.pad(images, [(0, 0), (self.padding,) * 2, (self.padding,) * 2, (0, 0)])
-        # Inside a loop, XLA's CPU convolution is about ten times slower than a matrix product of patches.
-        return jax.lax.platform_dependent(images, self.kernel, cpu=self.by_patches, default=self.native) + self.bias
+        # Inside a loop, XLA's CPU convolution is about ten times slower than a matrix product.
+        return jax.lax.platform_dependent(images, self.kernel, cpu=self.by_products, default=self.native) + self.bias
 
     @nn.nowrap
     def native(self, images: jax.Array, kernel: jax.Array) -> jax.Array:
@@ -45,18 +46,24 @@ class Convolution(nn.Module):
         return jax.lax.conv_general_dilated(images, kernel, (self.stride,) * 2, "VALID", dimension_numbers=layout)
 
     @nn.nowrap
-    def by_patches(self, images: jax.Array, kernel: jax.Array) -> jax.Array:
+    def by_products(self, images: jax.Array, kernel: jax.Array) -> jax.Array:
         """Folds each square of `stride` pixels into one cell, so that a patch is a few shifted views of the cells."""
         stride, reach, channels = self.stride, self.size // self.stride, self.inputs
         rows, columns = (side // stride for side in images.shape[1:3])
         cells = images[:, : rows * stride, : columns * stride].reshape(-1, rows, stride, columns, stride * channels)
         cells = cells.swapaxes(2, 3).reshape(-1, rows, columns, stride * stride * channels)
-        shifts = [(down, right) for down in range(reach) for right in range(reach)]
-        views = [
-            cells[:, down : down + rows - reach + 1, right : right + columns - reach + 1] for down, right in shifts
+        weights = kernel.reshape(reach, stride, reach, -1).swapaxes(1, 2).reshape(reach * reach, -1, self.features)
+        windows = [
+            (slice(None), slice(down, down + rows - reach + 1), slice(right, right + columns - reach + 1))
+            for down in range(reach)
+            for right in range(reach)
         ]
-        matrix = kernel.reshape(reach, stride, reach, -1).swapaxes(1, 2).reshape(-1, self.features)
-        return matrix_product(jnp.concatenate(views, axis=-1), matrix)
+        if cells.shape[-1] <= self.features:
+            patches = jnp.concatenate([cells[window] for window in windows], axis=-1)
+            return matrix_product(patches, weights.reshape(-1, self.features))
+        # Shifting the products instead moves less memory when they are narrower than the cells.
+        products = jnp.split(matrix_product(cells, jnp.hstack(weights)), len(windows), axis=-1)
+        return functools.reduce(jnp.add, [part[window] for part, window in zip(products, windows, strict=True)])
 
 
 class ResidualStage(nn.Module):

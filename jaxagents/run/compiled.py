@@ -1,16 +1,18 @@
 """Calling pure methods compiled, on few enough shapes: each new one costs a compilation."""
 
-import functools
 from typing import Any
 
 import jax
 import numpy as np
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def call(owner: Any, method: str, *args: Any) -> Any:
-    """Equal owners share their compilations, so a second run in one process starts at once."""
+def _call(owner: Any, method: str, *args: Any) -> Any:
     return getattr(owner, method)(*args)
+
+
+call = jax.jit(_call, static_argnums=(0, 1))  # Equal owners share their compilations.
+# Optimising a function that runs only once would take longer than it saves.
+call_once = jax.jit(_call, static_argnums=(0, 1), compiler_options={"xla_backend_optimization_level": 0})
 
 
 def power_of_two(count: int) -> int:

@@ -27,12 +27,15 @@ def _act(
 class HostActor:
     def __init__(self, algorithm: Algorithm, key: jax.Array) -> None:
         self._algorithm, self._key, self._spec = algorithm, key, algorithm.actor.spec
+        self._usual_rows = 0  # Of the first call. In most scenes every call has as many, and so needs no padding.
 
     def act(
         self, policy: Policy, groups: Sequence[DecisionSteps], memories: Sequence[np.ndarray]
     ) -> list[tuple[np.ndarray, Decision]]:
         """Each group's joined action mask and its decision, in NumPy. Without memory, `memories` is empty."""
-        size = power_of_two(max(sum(map(len, groups)), _FEWEST_ROWS))
+        count = sum(map(len, groups))
+        self._usual_rows = self._usual_rows or count
+        size = min(size for size in (self._usual_rows, power_of_two(max(count, _FEWEST_ROWS))) if size >= count)
         obs = [np.zeros((size, *sensor.shape), sensor.stored_dtype) for sensor in self._spec.observation_specs]
         action_mask = np.zeros((size, sum(self._spec.action_spec.discrete_branches)), bool)
         places, end = [], 0

@@ -15,7 +15,7 @@ from jaxagents.run.compiled import call, pad
 from jaxagents.run.learner import Learner
 from jaxagents.run.store import Pieces, Store
 
-BLOCK_BYTES = 16 << 20
+BLOCK_BYTES = 8 << 20
 _MOST_SCORED_ROWS, _MOST_SCORED_SEQUENCES = 512, 16
 
 

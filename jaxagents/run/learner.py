@@ -19,7 +19,7 @@ from jaxagents.run import saving, start, statistics
 from jaxagents.run.assemble import assemble
 from jaxagents.run.checkpoint import Checkpoint, to_arrays
 from jaxagents.run.collector import Episodes
-from jaxagents.run.compiled import call
+from jaxagents.run.compiled import call_once
 from jaxagents.run.tensorboard import EventFile
 from jaxagents.run.timers import Timers
 from jaxagents.specs import BehaviorSpec
@@ -36,7 +36,7 @@ class Learner:
         self._seed, self._timers = run.env_settings.seed, timers
         self.folder, self._inference = start.run_folder(run.checkpoint_settings), run.checkpoint_settings.inference
         self.step = 0
-        fresh = call(self.algorithm, "init", self.key("init"))
+        fresh = call_once(self.algorithm, "init", self.key("init"))
         state, self.step, self.gradient_steps, self._earlier_reward = start.starting_point(
             name, self.algorithm.actor, fresh, settings, run.checkpoint_settings
         )

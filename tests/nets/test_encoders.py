@@ -10,11 +10,11 @@ from jaxagents.nets.memory import LSTM
 KEY = jax.random.key(0)
 
 
-@pytest.mark.parametrize(("size", "stride"), [(8, 4), (4, 2), (3, 1)])
+@pytest.mark.parametrize(("size", "stride"), [(8, 4), (4, 2), (3, 1)])  # The last has cells narrower than its output.
 def test_the_cpus_convolution_equals_xlas(size, stride):
     layer, rng = Convolution(3, 5, size, stride), np.random.default_rng(0)
     images, kernel = np.float32(rng.normal(size=(2, 21, 14, 3))), np.float32(rng.normal(size=(size, size, 3, 5)))
-    np.testing.assert_allclose(jax.jit(layer.by_patches)(images, kernel), layer.native(images, kernel), atol=1e-4)
+    np.testing.assert_allclose(jax.jit(layer.by_products)(images, kernel), layer.native(images, kernel), atol=1e-4)
 
 
 @pytest.mark.parametrize(

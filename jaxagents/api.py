@@ -18,6 +18,7 @@ from jaxagents.env.base_env import BaseEnv
 from jaxagents.env.builtin import find_task
 from jaxagents.env.builtin.environment import BuiltinEnvironment
 from jaxagents.env.builtin.task import Scene
+from jaxagents.env.stepped import SteppedEnv
 from jaxagents.env.unity.protocol import EDITOR_PORT
 from jaxagents.env.unity.source import UnitySource
 from jaxagents.errors import ConfigError
@@ -71,6 +72,7 @@ def learn(config: Config = None, env: str | os.PathLike[str] | BaseEnv | None = 
         config = builtin_config(task)
     settings = _with_seed(load_settings(config, flags))
     refuse_early(settings)
+    _check_parameters(settings, env)
     start.require_earlier_run(settings.checkpoint_settings)
     start.require_free_folder(settings)
     device = _device(settings, typed="device" in flags)
@@ -101,7 +103,7 @@ def _drive(session: Session, env: BaseEnv | None, typed: set[str], players_open:
         if fits_device(scene, session.settings):
             drive_on_device(session, scene)
         else:
-            logger.info("Only PPO compiles together with its task, so this run steps the task from Python.")
+            logger.info("Only PPO for lone agents compiles together with its task, so this run steps it from Python.")
             HostDriver(session, BaseEnvSource(BuiltinEnvironment(task, settings.seed, scene.num_areas))).run()
     else:
         _mention_unused(set() if settings.env_path else typed & _LAUNCH_FLAGS, "the Editor")
@@ -112,6 +114,19 @@ def _drive(session: Session, env: BaseEnv | None, typed: set[str], players_open:
         )
         players_open.callback(source.close)
         HostDriver(session, source, settings.num_envs).run()
+
+
+def _check_parameters(settings: RunSettings, env: BaseEnv | None) -> None:
+    names = settings.environment_parameters or {}
+    if names and not isinstance(env, SteppedEnv | None):
+        raise ConfigError(
+            f"A {type(env).__name__} cannot be sent environment_parameters. Remove them from the config, or pass a "
+            "build's path, a UnityEnvironment or a built-in task."
+        )
+    if env is None and (task := players.task_name(settings.env_settings.env_path)):
+        known = find_task(task).parameters
+        if unknown := [name for name in names if name not in known]:
+            logger.warning(f"No effect on {task}: {', '.join(unknown)}. Its parameters: {', '.join(known) or 'none'}.")
 
 
 def _mention_unused(keys: set[str], where: str) -> None:

@@ -30,18 +30,20 @@ def vector_spec(sizes, continuous=0, branches=()):
     return BehaviorSpec(sensors, ActionSpec(continuous, branches))
 
 
-def _columns(ids, obs, reward, group_reward):
+def _columns(ids, obs, reward, group_reward, group):
     reward, group_reward = (np.broadcast_to(np.float32(each), len(ids)) for each in (reward, group_reward))
-    columns = {"agent_id": np.array(ids, np.int32), "group_id": np.zeros(len(ids), np.int32)}
+    columns = {"agent_id": np.array(ids, np.int32), "group_id": np.full(len(ids), group, np.int32)}
     return columns | {"obs": [np.array(obs, np.float32)], "reward": reward, "group_reward": group_reward}
 
 
-def deciding(ids, obs, reward=0.0, group_reward=0.0, action_mask=None):
-    return DecisionSteps(action_mask=action_mask, **_columns(ids, obs, reward, group_reward))
+def deciding(ids, obs, reward=0.0, group_reward=0.0, action_mask=None, group=0):
+    return DecisionSteps(action_mask=action_mask, **_columns(ids, obs, reward, group_reward, group))
 
 
-def ending(ids, obs, reward=0.0, group_reward=0.0, interrupted=False):
-    return TerminalSteps(interrupted=np.broadcast_to(interrupted, len(ids)), **_columns(ids, obs, reward, group_reward))
+def ending(ids, obs, reward=0.0, group_reward=0.0, interrupted=False, group=0):
+    return TerminalSteps(
+        interrupted=np.broadcast_to(interrupted, len(ids)), **_columns(ids, obs, reward, group_reward, group)
+    )
 
 
 def in_background(function, *args, **kwargs):

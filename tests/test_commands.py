@@ -40,19 +40,13 @@ def test_a_built_in_task_learns_with_no_config_and_its_model_scores_the_same(tas
 @pytest.mark.parametrize(
     ("entry", "name"),
     [
-        ({"trainer_type": "poca"}, "trainer_type: poca"),
         ({"reward_signals": {"curiosity": {}}}, "reward_signals.curiosity"),
-        ({"self_play": {}}, "self_play"),
         ({"behavioral_cloning": {"demo_path": "d"}}, "behavioral_cloning"),
     ],
 )
 def test_features_that_do_not_exist_yet_are_refused_by_name(entry, name, capsys):
     assert name in failure(capsys, "train", write({"behaviors": {"A": entry}}), "--env", "Missing")
     assert name in failure(capsys, "train", write({"behaviors": {"A": {}, "Basic": entry}}), "--env", "builtin:Basic")
-
-
-def test_environment_parameters_are_refused_by_name(capsys):
-    assert "environment_parameters" in failure(capsys, "train", write({"environment_parameters": {"g": 1}}))
 
 
 def test_check_only_warns_about_what_this_machine_lacks(capsys):

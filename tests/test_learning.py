@@ -5,11 +5,11 @@ import pytest
 import yaml
 
 import jaxagents
-from jaxagents.env.builtin import TASKS
 from tests.scripted import script_for
 from tests.support import ROOT, mean_return, scalars
 
 pytestmark = pytest.mark.slow
+UNDER_SAC = ["3DBall", "Basic", "FoodCollector", "GridWorld", "Hallway"]
 
 
 def share_of_the_gap(task, config):
@@ -23,9 +23,7 @@ def share_of_the_gap(task, config):
     return (np.array([reported, exported]) - random) / (scripted - random)
 
 
-@pytest.mark.parametrize(
-    "name", [*TASKS, *(f"sac/{task}" for task in ("3DBall", "Basic", "FoodCollector", "GridWorld", "Hallway"))]
-)
+@pytest.mark.parametrize("name", [*UNDER_SAC, "3DBallHard", "Sorter", *(f"sac/{task}" for task in UNDER_SAC)])
 def test_the_task_is_learnt_and_its_model_scores_as_the_trainer_did(name):
     reported, exported = share_of_the_gap(name.removeprefix("sac/"), ROOT / "configs" / f"{name}.yaml")
     assert min(reported, exported) > 0.8 and abs(reported - exported) < 0.1

@@ -21,17 +21,22 @@ class Algorithm(abc.ABC):
     """The static half of an algorithm. Its methods are pure, and it hashes, so it can be a static argument."""
 
     on_policy: ClassVar[bool]  # Otherwise it learns from replay.
+    sees_mates: ClassVar = False  # Whether its batches need `mates`, and an agent's return goes on with its group.
     actor: Actor
     streams: tuple[str, ...] = ("extrinsic",)
     deterministic: bool = False
     optimizer: optax.GradientTransformation = ADAM
+
+    @property
+    def critic_memory_size(self) -> int:
+        return self.actor.architecture.memory_size
 
     @abc.abstractmethod
     def init(self, key: jax.Array) -> LearnerState: ...
 
     @abc.abstractmethod
     def score(self, state: LearnerState, batch: Batch, coefficients: Any) -> tuple[Scores, jax.Array | None]:
-        """Rewards and values for each stream, and the critic's memory [T, B, M] after each row."""
+        """Rewards and values for each stream, and the critic's memory after each row."""
 
     @abc.abstractmethod
     def update(self, state: LearnerState, batch: Batch, coefficients: Any) -> tuple[LearnerState, Metrics]:
@@ -57,7 +62,8 @@ class Algorithm(abc.ABC):
     def scores(self, batch: Batch, value: jax.Array, next_value: jax.Array, strength: Array) -> Scores:
         """From values [T, B, K] of each observation and of the next."""
         outcomes: Outcomes = batch.outcomes
-        signals = {"extrinsic": outcomes.reward + outcomes.group_reward}
+        mate_reward = outcomes.mate_reward if self.sees_mates else 0
+        signals = {"extrinsic": outcomes.reward + outcomes.group_reward + mate_reward}
         return Scores(
             reward=strength * jnp.stack([signals[stream] for stream in self.streams], axis=-1),
             value=value,

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import flax.struct
 
+from jaxagents.nets.group_critic import Mates
 from jaxagents.specs import ActionTuple, Array
 
 
@@ -25,6 +26,8 @@ class Outcomes(flax.struct.PyTreeNode):
     group_reward: Array
     terminated: Array  # Nothing follows.
     truncated: Array  # More would follow, but a step limit or `time_horizon` cuts the trajectory here.
+    mate_reward: Any = None  # With mates: the sum of their own rewards.
+    next_mates: Mates | None = None  # Without actions.
 
 
 class Batch(flax.struct.PyTreeNode):
@@ -39,4 +42,5 @@ class Batch(flax.struct.PyTreeNode):
     targets: Any = None  # For an on-policy update.
     first: Any = None  # With memory: True where an episode begins, which clears it.
     memory: Any = None  # [B, M]: the actor's, before the first row.
-    critic_memory: Any = None  # [B, M]
+    critic_memory: Any = None  # [B, the algorithm's `critic_memory_size`]
+    mates: Mates | None = None  # If the algorithm `sees_mates`.

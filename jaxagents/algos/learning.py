@@ -25,6 +25,7 @@ class LearnerState(flax.struct.PyTreeNode):
     opt_state: optax.OptState
     key: jax.Array
     target: optax.Params = None  # A slow copy of a critic, if the algorithm has one.
+    largest_group: Any = None  # The most members ever seen together, if the algorithm sees mates.
 
 
 class Schedule(NamedTuple, Generic[Tree]):

@@ -1,6 +1,6 @@
 """λ-returns and advantages. Nothing here knows of networks."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -17,6 +17,7 @@ class Scores(NamedTuple):
     next_value: Array  # [T, B, K], zero where the episode terminated.
     continues: Array  # [T, B] bool: the next row belongs to the same trajectory.
     valid: Array  # [T, B] bool
+    baseline: Any = None  # [T, B, K]: what advantages are measured from, if not from the value.
 
 
 def lambda_returns(scores: Scores, gamma: Array, lambd: Array | float) -> jax.Array:

@@ -14,7 +14,7 @@ from jaxagents.algos.algorithm import Algorithm
 from jaxagents.algos.batch import Batch
 from jaxagents.algos.learning import LearnerState, Metrics, gradient_step
 from jaxagents.algos.returns import Scores, masked_mean
-from jaxagents.nets.actions import ActionDistribution
+from jaxagents.nets.actions import ActionDistribution, one_hot_branches
 from jaxagents.nets.actor import blank_inputs, blank_memory, init_policy
 from jaxagents.nets.critic import Critic
 from jaxagents.specs import ActionTuple
@@ -137,11 +137,9 @@ class SAC(Algorithm):
 
     def _chosen(self, q: jax.Array, action: ActionTuple) -> jax.Array:
         """[T, B, K]: the mean over branches of the chosen outputs of `q` [T, B, K, choices]."""
-        branches = self.actor.spec.action_spec.discrete_branches
-        if not branches:
+        if not (branches := one_hot_branches(self.actor.spec.action_spec, action)):
             return q[..., 0]
-        chosen = jnp.concatenate([nn.one_hot(action.discrete[..., b], n) for b, n in enumerate(branches)], axis=-1)
-        return jnp.sum(q * chosen[..., None, :], axis=-1) / len(branches)
+        return jnp.sum(q * jnp.concatenate(branches, axis=-1)[..., None, :], axis=-1) / len(branches)
 
     def _expected(self, q: jax.Array, policy: ActionDistribution) -> jax.Array:
         """[T, B, K, branches or 1]: the mean of `q` under each branch's probabilities."""

@@ -235,6 +235,10 @@ class BehaviorSettings(Section):
             raise block.error("even_checkpoints", "needs a keep_checkpoints of 1 or more to divide the run by.")
         if self.self_play and self.self_play.team_change > self.max_steps:
             block["self_play"].warn("team_change", "exceeds max_steps, so the learning team will never change.")
+        if self.trainer_type == "poca" and (width := self.network_settings.widths[0]) % 4:
+            raise block["network_settings"].error(
+                "hidden_units", f"is {width}, but POCA's critic shares it among 4 heads. Use a multiple of 4."
+            )
         if self.trainer_type == "poca" and set(self.reward_signals) - {"extrinsic"}:
             block.warn("reward_signals", "holds more than extrinsic; under POCA the others score each agent alone.")
 

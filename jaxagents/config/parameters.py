@@ -1,25 +1,34 @@
 """The settings under `environment_parameters`. Constants and samplers resolve to a curriculum of one lesson."""
 
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import Field, SerializeAsAny
 
-from jaxagents.config.behavior import choose
-from jaxagents.config.block import Block
-from jaxagents.config.section import CountOrZero, Integer, Number, Rate, Section, Text
+from jaxagents.config.behavior import BehaviorSettings, choose
+from jaxagents.config.block import Block, suggestion
+from jaxagents.config.section import CountOrZero, Integer, Number, Section, Text
+
+Float32 = Annotated[Number, Field(ge=-3e38, le=3e38)]  # What the wire carries.
 
 
 class SamplerParameters(Section):
     seed: Integer = -1
 
+    @property
+    def numbers(self) -> tuple[float, ...]:
+        """All but the seed, flat, in the order that Unity reads them."""
+        return tuple(np.ravel(list(self.model_dump(exclude={"seed"}).values())).tolist())
+
 
 class Constant(SamplerParameters):
-    value: Number = 0.0
+    value: Float32 = 0.0
 
 
 class Uniform(SamplerParameters):
-    min_value: Number = 0.0
-    max_value: Number = 1.0
+    min_value: Float32 = 0.0
+    max_value: Float32 = 1.0
 
     def review(self, block: Block) -> None:
         if self.min_value > self.max_value:
@@ -27,12 +36,12 @@ class Uniform(SamplerParameters):
 
 
 class Gaussian(SamplerParameters):
-    mean: Number = 1.0
-    st_dev: Rate = 1.0
+    mean: Float32 = 1.0
+    st_dev: Annotated[Float32, Field(ge=0)] = 1.0
 
 
 class MultiRangeUniform(SamplerParameters):
-    intervals: list[list[Number]] = Field(default_factory=lambda: [[0.0, 1.0]])
+    intervals: list[list[Float32]] = Field(default_factory=lambda: [[0.0, 1.0]])
 
     def review(self, block: Block) -> None:
         if not self.intervals or any(len(pair) != 2 or pair[0] > pair[1] for pair in self.intervals):
@@ -54,7 +63,7 @@ class Sampler(Section):
 
 
 class _BareNumber(Section):
-    value: Number
+    value: Float32
 
 
 def _sampler(block: Block, key: str) -> Sampler:
@@ -69,7 +78,8 @@ def _sampler(block: Block, key: str) -> Sampler:
 class CompletionCriteria(Section):
     lenient = True
     behavior: Text
-    measure: Literal["reward", "progress"] = "reward"
+    measure: Literal["reward", "progress", "group_reward", "elo", "statistic"] = "reward"
+    statistic: Text | None = None
     min_lesson_length: CountOrZero = 0
     signal_smoothing: bool = True
     threshold: Number = 0.0
@@ -78,6 +88,23 @@ class CompletionCriteria(Section):
     def review(self, block: Block) -> None:
         if self.measure == "progress" and not 0 <= self.threshold <= 1:
             raise block.error("threshold", f"is {self.threshold:g}, but progress runs from 0 to 1.")
+        if self.measure == "statistic" and not self.statistic:
+            raise block.error("statistic", "is required by 'measure: statistic': the name that the scene records.")
+        if self.measure != "statistic" and self.statistic is not None:
+            raise block.error("statistic", f"needs 'measure: statistic', but the measure is {self.measure}.")
+
+    def check_behavior(
+        self, block: Block, behaviors: Mapping[str, BehaviorSettings], defaults: BehaviorSettings | None
+    ) -> None:
+        if self.behavior not in behaviors:
+            text = f"is {self.behavior!r}, which is not under 'behaviors:'"
+            fix = suggestion(self.behavior, behaviors)
+            if defaults is None:
+                raise block.error("behavior", f"{text}.{fix or ' Name one of: ' + ', '.join(behaviors) + '.'}")
+            block.warn("behavior", f"{text}, so the lesson cannot end until the scene has that behavior.{fix}")
+        entry = behaviors.get(self.behavior, defaults)
+        if self.measure == "elo" and entry and not entry.self_play:
+            raise block.error("measure", f"is elo, but behavior {self.behavior!r} has no self_play to be rated by.")
 
 
 class Lesson(Section):
@@ -94,6 +121,11 @@ class Lesson(Section):
 class Parameter(Section):
     curriculum: list[Lesson] = Field(min_length=1)
 
+    @property
+    def criteria(self) -> list[CompletionCriteria]:
+        """Those of each lesson but the last."""
+        return [lesson.completion_criteria for lesson in self.curriculum[:-1] if lesson.completion_criteria]
+
     def review(self, block: Block) -> None:
         *earlier, (last, last_block) = zip(self.curriculum, block["curriculum"], strict=True)
         for lesson, lesson_block in earlier:
@@ -103,8 +135,15 @@ class Parameter(Section):
             last_block.warn("completion_criteria", "has no effect on the last lesson.")
 
 
-def read_parameter(parameters: Block, name: str) -> Parameter:
+def read_parameter(
+    parameters: Block, name: str, behaviors: Mapping[str, BehaviorSettings], defaults: BehaviorSettings | None
+) -> Parameter:
     entry: Any = parameters[name]
+    if not name.isascii():
+        raise parameters.error(name, "has a name that is not ASCII, which is all that Unity can read. Rename it.")
     if isinstance(entry, Block) and not {"sampler_type", "sampler_parameters"} & (set(entry) - {"curriculum"}):
-        return Parameter.model_validate(entry)
+        parameter = Parameter.model_validate(entry)
+        for criteria, lesson in zip(parameter.criteria, entry["curriculum"], strict=False):
+            criteria.check_behavior(lesson["completion_criteria"], behaviors, defaults)
+        return parameter
     return Parameter.model_validate({"curriculum": [{"name": name, "value": _sampler(parameters, name).model_dump()}]})

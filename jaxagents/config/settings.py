@@ -97,7 +97,9 @@ class RunSettings(Section):
             block["behaviors"][name] = BehaviorSettings.model_validate(entry)
         if block.get("environment_parameters") is not None:
             parameters = block.child("environment_parameters")
-            block["environment_parameters"] = {name: read_parameter(parameters, name) for name in parameters}
+            block["environment_parameters"] = {
+                name: read_parameter(parameters, name, block["behaviors"], defaults) for name in parameters
+            }
 
     @classmethod
     def explain_unknown(cls, key: str, block: Block) -> str:

@@ -1,11 +1,13 @@
 """The non-blocking interface that the trainer collects from: players report, and each report gets one reply."""
 
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from jaxagents.env.base_env import BehaviorName, DecisionSteps, Steps, TerminalSteps
+from jaxagents.env.parameters import Parameters
 from jaxagents.errors import UnityException, UnityObservationException
 from jaxagents.specs import ActionTuple, BehaviorSpec, ObservationSpec
 
@@ -36,6 +38,7 @@ class Reply(NamedTuple):
     actions: Mapping[BehaviorName, ActionTuple]
     side_channel: bytes = b""
     reset: bool = False
+    parameters: Parameters = MappingProxyType({})  # They reach the scene before it resets or steps, and then hold.
 
 
 class Source(Protocol):

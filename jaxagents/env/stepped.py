@@ -7,12 +7,13 @@ import jax
 import numpy as np
 
 from jaxagents.env.base_env import AgentId, BaseEnv, BehaviorName, DecisionSteps, Steps, TerminalSteps
+from jaxagents.env.parameters import Parameters
 from jaxagents.errors import UnityActionException, UnityEnvironmentException
 from jaxagents.specs import ActionTuple
 
 
 class SteppedEnv(BaseEnv):
-    """Holds the latest steps and the actions set for them; a subclass only has to `_advance`."""
+    """Holds the latest steps and the actions set for them; a subclass does the simulating."""
 
     def __init__(self) -> None:
         self._steps: Mapping[BehaviorName, Steps] | None = None
@@ -22,6 +23,10 @@ class SteppedEnv(BaseEnv):
     @abc.abstractmethod
     def _advance(self, actions: Mapping[BehaviorName, ActionTuple] | None) -> Mapping[BehaviorName, Steps]:
         """Applies an action for every deciding agent, or resets if there are none to apply."""
+
+    @abc.abstractmethod
+    def receive_parameters(self, parameters: Parameters) -> None:
+        """Takes a trainer's environment parameters, which hold from the next step or reset."""
 
     def reset(self) -> None:
         self._require_open()

@@ -16,6 +16,10 @@ FORBIDDEN_LOGIT = -1e8
 _TINY = 1e-7  # ML-Agents adds this to a probability before taking its logarithm.
 
 
+def one_hot_branches(spec: ActionSpec, action: ActionTuple) -> list[jax.Array]:
+    return [nn.one_hot(action.discrete[..., b], choices) for b, choices in enumerate(spec.discrete_branches)]
+
+
 class ActionDistribution(flax.struct.PyTreeNode):
     """Independent Gaussians and one softmax for each branch. Its A components are the former, then the latter."""
 

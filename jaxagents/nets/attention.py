@@ -15,8 +15,13 @@ PADDING_BELOW = 0.01  # Unity sends no count: an entity whose squared norm is sm
 PADDING_SCORE, COUNT_EPSILON = -1e6, 1e-7
 
 
-def _layer(width: int) -> nn.Dense:
-    return dense(width, nn.initializers.normal(math.sqrt(0.125 / width)))
+def small_deviation(width: int) -> float:
+    """Of the starting weights in and around attention."""
+    return math.sqrt(0.125 / width)
+
+
+def attention_layer(width: int) -> nn.Dense:
+    return dense(width, nn.initializers.normal(small_deviation(width)))
 
 
 class SetAttention(nn.Module):
@@ -25,7 +30,7 @@ class SetAttention(nn.Module):
     width: int
 
     def setup(self) -> None:
-        self.query, self.key, self.value, self.output = (_layer(self.width) for _ in range(4))
+        self.query, self.key, self.value, self.output = (attention_layer(self.width) for _ in range(4))
 
     def __call__(self, members: jax.Array, present: jax.Array) -> jax.Array:
         """From [..., E, width] and [..., E] bool to [..., width], which is zero for an empty set."""
@@ -49,10 +54,10 @@ class EntityEncoder(nn.Module):
 
     def setup(self) -> None:
         if self.has_context:
-            self.context = _layer(ENTITY_WIDTH)
+            self.context = attention_layer(ENTITY_WIDTH)
             # Together with `embeddings`, one layer over [context, entity], without repeating the context.
-            self.context_embeddings = [_layer(ENTITY_WIDTH).clone(use_bias=False) for _ in range(self.sensors)]
-        self.embeddings = [_layer(ENTITY_WIDTH) for _ in range(self.sensors)]
+            self.context_embeddings = [attention_layer(ENTITY_WIDTH).clone(use_bias=False) for _ in range(self.sensors)]
+        self.embeddings = [attention_layer(ENTITY_WIDTH) for _ in range(self.sensors)]
         self.attention = SetAttention(ENTITY_WIDTH)
 
     def __call__(self, entities: Sequence[Array], context: jax.Array | None) -> jax.Array:

@@ -69,13 +69,18 @@ class Body(nn.Module):
         self, obs: Sequence[Array], memory: Any = None, first: Array | None = None, action: Array | None = None
     ) -> tuple[jax.Array, jax.Array | None]:
         """Features of normalised observations, and the memories after them. `LSTM` explains `memory` and `first`."""
-        encoded = {i: self.images[str(i)](obs[i]) if str(i) in self.images else obs[i] for i in self.fixed_sensors}
+        encoded = self.encode(obs)
         parts = list(encoded.values())
-        if self.entity_sensors:
-            context = jnp.concatenate(parts, axis=-1) if self.entities.has_context else None
-            parts.append(self.entities([obs[index] for index in self.entity_sensors], context))
         features = self.mlp(jnp.concatenate(parts if action is None else [*parts, action], axis=-1))
         if self.goal_sensors:
             goal = jnp.concatenate([encoded[index] for index in self.goal_sensors], axis=-1)
             features = ACTIVATIONS[self.architecture.activation](self.hyper(features, goal))
         return self.lstm(features, memory, first) if self.architecture.memory_size else (features, None)
+
+    def encode(self, obs: Sequence[Array]) -> dict[int, Array]:
+        """Each fixed sensor's encoding by its index, and then the entities' summary under the first of theirs."""
+        encoded = {i: self.images[str(i)](obs[i]) if str(i) in self.images else obs[i] for i in self.fixed_sensors}
+        if self.entity_sensors:
+            context = jnp.concatenate(list(encoded.values()), axis=-1) if self.entities.has_context else None
+            encoded[self.entity_sensors[0]] = self.entities([obs[index] for index in self.entity_sensors], context)
+        return encoded

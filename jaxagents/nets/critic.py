@@ -35,5 +35,10 @@ class Critic(nn.Module):
         if self.architecture:
             body = Body(self.sensors, self.architecture, 0 if action is None else action.shape[-1], name="body")
             features, memories = body(obs, memory, first, action)
-        heads = [dense(self.outputs, nn.initializers.glorot_uniform(), name=stream) for stream in self.streams]
-        return jnp.stack([head(features) for head in heads], axis=-2), memories
+        return value_heads(features, self.streams, self.outputs), memories
+
+
+def value_heads(features: jax.Array, streams: Sequence[str], outputs: int = 1) -> jax.Array:
+    """[..., streams, outputs], from layers of the calling module that are named after the streams."""
+    heads = [dense(outputs, nn.initializers.glorot_uniform(), name=stream) for stream in streams]
+    return jnp.stack([head(features) for head in heads], axis=-2)

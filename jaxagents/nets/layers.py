@@ -48,9 +48,10 @@ class MLP(nn.Module):
 
     widths: tuple[int, ...]
     activation: str = "swish"
+    gain: float = 1.0
 
     def setup(self) -> None:
-        self.layers = [dense(width) for width in self.widths]
+        self.layers = [dense(width, scaled_normal(self.gain)) for width in self.widths]
 
     def __call__(self, features: jax.Array) -> jax.Array:
         for layer in self.layers:

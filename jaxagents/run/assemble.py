@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxagents.algos import ppo, sac
+from jaxagents.algos import poca, ppo, proximal, sac
 from jaxagents.algos.algorithm import Algorithm
 from jaxagents.algos.learning import Schedule
 from jaxagents.config.behavior import BehaviorSettings, NetworkSettings
@@ -15,7 +15,6 @@ from jaxagents.nets.body import Architecture
 from jaxagents.nets.images import SMALLEST_SIDE
 from jaxagents.specs import BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
 
-ALGORITHMS: dict[str, type[Algorithm]] = {"ppo": ppo.PPO, "sac": sac.SAC}
 _SCHEDULE_ENDS = {"learning_rate": 1e-10, "epsilon": 0.1, "beta": 1e-5}  # ML-Agents' values at max_steps.
 
 
@@ -49,13 +48,8 @@ class Recipe(NamedTuple):
 
 def missing_features(settings: BehaviorSettings) -> list[str]:
     """The settings that are valid, but that this version cannot train with."""
-    wanted = {
-        f"trainer_type: {settings.trainer_type}": settings.trainer_type not in ALGORITHMS,
-        **{f"reward_signals.{name}": name != "extrinsic" for name in settings.reward_signals},
-        "self_play": settings.self_play,
-        "behavioral_cloning": settings.behavioral_cloning,
-    }
-    return [feature for feature, used in wanted.items() if used]
+    signals = [f"reward_signals.{name}" for name in settings.reward_signals if name != "extrinsic"]
+    return [*signals, "behavioral_cloning"] if settings.behavioral_cloning else signals
 
 
 def refusal(who: str, features: list[str]) -> str:
@@ -65,16 +59,13 @@ def refusal(who: str, features: list[str]) -> str:
 def refusals(settings: RunSettings) -> dict[str, str]:
     """Why each part of a config that cannot train cannot, by its dotted key."""
     features = {key: missing_features(entry) for key, entry in settings.entries.items()}
-    reasons = {key: refusal(key, missing) for key, missing in features.items() if missing}
-    if settings.environment_parameters:
-        reasons["environment_parameters"] = refusal("The config", ["environment_parameters"])
-    return reasons
+    return {key: refusal(key, missing) for key, missing in features.items() if missing}
 
 
 def refuse_early(settings: RunSettings) -> None:
     """Raises, before any player starts, if the run would be refused whichever behaviors the scene has."""
     reasons = refusals(settings)
-    if reasons and ("environment_parameters" in reasons or set(reasons) == set(settings.entries)):
+    if reasons and set(reasons) == set(settings.entries):
         raise ConfigError(" ".join(reasons.values()))
 
 
@@ -93,16 +84,16 @@ def assemble(name: str, spec: BehaviorSpec, settings: BehaviorSettings) -> Recip
     )
     shared: dict[str, Any] = {"streams": tuple(signals), "deterministic": network.deterministic}
     algorithm: Algorithm
-    coefficients: Any
-    if settings.trainer_type == "sac":
-        algorithm = sac.SAC(
-            Actor(spec, architecture, squashed=True), initial_temperature=hyper["init_entcoef"], **shared
-        )
-        coefficients = sac.Coefficients
-    else:
-        algorithm = ppo.PPO(Actor(spec, architecture), shared_critic=hyper["shared_critic"], **shared)
-        coefficients = ppo.Coefficients
+    match settings.trainer_type:
+        case "sac":
+            actor = Actor(spec, architecture, squashed=True)
+            algorithm = sac.SAC(actor, initial_temperature=hyper["init_entcoef"], **shared)
+        case "poca":
+            algorithm = poca.POCA(Actor(spec, architecture), **shared)
+        case _:
+            algorithm = ppo.PPO(Actor(spec, architecture), shared_critic=hyper["shared_critic"], **shared)
 
+    coefficients: Any = proximal.Coefficients if algorithm.on_policy else sac.Coefficients
     start = coefficients(
         **{key: np.float32(hyper[key]) for key in coefficients._fields if hyper.get(key) is not None},
         gamma=np.array([signal.gamma for signal in signals.values()], np.float32),

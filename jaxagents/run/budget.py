@@ -23,7 +23,7 @@ def require_room(agents: Mapping[Learner, int]) -> None:
     """Raises if the learners' buffers, with so many agents each, would exceed the machine's memory."""
     needs = {}
     for learner, count in agents.items():
-        row_bytes = Store(learner.spec, learner.algorithm.actor.architecture.memory_size).rows.row_bytes
+        row_bytes = Store.serving(learner.algorithm).rows.row_bytes
         copies = 2 if learner.pace.save_replay_buffer else 1  # Saving gathers the rows first.
         needs[learner] = copies * row_bytes * buffer_rows(learner, count)
     total, (memory, free, *_) = sum(needs.values()), psutil.virtual_memory()

@@ -18,6 +18,8 @@ from jaxagents.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 FORMAT_VERSION = 1
 _HEADER_KEY = "jaxagents"
+# Keys of the notes. The first also begins the names of its arrays.
+POOL, LESSONS, TRAINER = "self_play", "lessons", "trainer_type"
 Tree = TypeVar("Tree")
 
 
@@ -34,11 +36,12 @@ class Checkpoint(NamedTuple):
     reward: float | None  # The mean return of the latest episodes.
     actor: Actor
     arrays: Mapping[str, np.ndarray]
+    notes: Mapping[str, Any]  # Whatever else resuming needs, as JSON.
 
     def to_bytes(self) -> bytes:
         header = {
             "format_version": FORMAT_VERSION,
-            **{key: getattr(self, key) for key in ("behavior", "step", "gradient_steps", "reward")},
+            **{key: getattr(self, key) for key in ("behavior", "step", "gradient_steps", "reward", "notes")},
             "spec": dataclasses.asdict(self.actor.spec),
             "architecture": dataclasses.asdict(self.actor.architecture),
             "squashed": self.actor.squashed,
@@ -59,9 +62,17 @@ class Checkpoint(NamedTuple):
                     raise JaxAgentsError(f"{path} was written by a newer jaxagents. Upgrade to read it.")
                 values = {name: file.get_tensor(name) for name in (file.keys() if arrays else ())}
             counts = int(header["step"]), int(header["gradient_steps"])
-            return cls(header["behavior"], *counts, header["reward"], _actor(header), values)
+            return cls(header["behavior"], *counts, header["reward"], _actor(header), values, header.get("notes", {}))
         except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
             raise DamagedCheckpoint(f"{path} is damaged or is not a jaxagents checkpoint ({error}).") from None
+
+    @classmethod
+    def header(cls, path: Path) -> Self | None:
+        """Without the arrays, or None if it cannot be read: an old, damaged file must not stop a run."""
+        try:
+            return cls.read(path, arrays=False)
+        except JaxAgentsError:
+            return None
 
     def restore(self, template: Tree) -> tuple[Tree, list[str]]:
         """`template` with every saved array that fits, and a line for each of its arrays that none fits."""

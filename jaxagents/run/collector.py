@@ -1,15 +1,25 @@
 """From the reports of one behavior, in any rhythm, to trajectories in a store."""
 
-from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxagents.algos.batch import Decision
 from jaxagents.env.base_env import DecisionSteps, TerminalSteps
+from jaxagents.run.groups import mates_of, mates_total
 from jaxagents.run.store import Pieces, Store
 from jaxagents.run.table import Table
-from jaxagents.specs import Array, BehaviorSpec
+from jaxagents.specs import Array
+
+
+class TeamReport(NamedTuple):
+    """The agents of one team of one behavior, in one player's report."""
+
+    player: int
+    team: int
+    decisions: DecisionSteps
+    terminals: TerminalSteps
+    turn: int = 0  # How many reports the player has sent before.
 
 
 class Episodes(NamedTuple):
@@ -20,6 +30,17 @@ class Episodes(NamedTuple):
     length: Array
 
 
+class Endings(NamedTuple):
+    """How each of those episodes ended."""
+
+    totals: Episodes
+    mate_reward: np.ndarray  # Also a total, and zero unless the store holds mates.
+    final_reward: np.ndarray  # Own plus group.
+    interrupted: np.ndarray
+    group_ended: np.ndarray  # No mate plays on.
+    first_turn: np.ndarray
+
+
 class Collector:
     """Follows every agent from decision to decision.
 
@@ -27,19 +48,22 @@ class Collector:
     apart by player, team and id together, since each player numbers its own.
     """
 
-    def __init__(self, spec: BehaviorSpec, time_horizon: int, memory_size: int = 0, piece_length: int = 1) -> None:
-        self.store, self._time_horizon, self._piece_length = Store(spec, memory_size), time_horizon, piece_length
+    def __init__(self, store: Store, time_horizon: int, piece_length: int = 1) -> None:
+        self.store, self._time_horizon, self._piece_length = store, time_horizon, piece_length
         self.steps = 0  # In all trajectories that have ever closed.
         self.closed_rows = 0  # In those that have not been taken, with the padding of their pieces.
         self._closed: list[tuple[np.ndarray, np.ndarray]] = []
-        self._known: dict[tuple[int, Hashable], dict[int, int]] = {}  # Agent ids to rows of `_agents`.
+        self._known: dict[tuple[int, int], dict[int, int]] = {}  # Agent ids to rows of `_agents`.
         self._agents = Table(
             {
                 "head": (np.int64,),  # The open trajectory's first row.
                 "steps": (np.int64,),  # Its transitions so far.
                 "waiting": (np.int64,),  # The row whose outcome has not arrived.
-                "memory": (np.float32, memory_size),  # The actor's, for the next decision.
-                **dict.fromkeys(Episodes._fields, (np.float64,)),
+                "memory": (np.float32, store.memory_size),  # The actor's, for the next decision.
+                "group": (np.int64,),
+                "first_turn": (np.int64,),
+                "owed": (np.float64,),  # What its mates have earned since the waiting row.
+                **dict.fromkeys(("mate_reward", *Episodes._fields), (np.float64,)),
             }
         )
 
@@ -48,56 +72,37 @@ class Collector:
         """The rows that would close if every agent now in play finished a full trajectory."""
         return len(self._agents) * (self._time_horizon + self._piece_length)
 
-    def memories(self, player: int, team: Hashable, decisions: DecisionSteps, terminals: TerminalSteps) -> np.ndarray:
+    def memories(self, report: TeamReport) -> np.ndarray:
         """The actor's memory for each deciding agent of a report that has not been recorded yet."""
-        known, ended = self._known.get((player, team), {}), terminals.agent_id_to_index
-        return self._memories(np.array([-1 if i in ended else known.get(i, -1) for i in decisions], np.int64))
+        known, ended = self._known.get(report[:2], {}), report.terminals.agent_id_to_index
+        return self._memories(np.array([-1 if i in ended else known.get(i, -1) for i in report.decisions], np.int64))
 
-    def _memories(self, agents: np.ndarray) -> np.ndarray:
-        memories = np.zeros((len(agents), self.store.memory_size), np.float32)
-        memories[agents >= 0] = self._agents["memory"][agents[agents >= 0]]
-        return memories
+    def record(self, report: TeamReport, chosen: tuple[np.ndarray, Decision] | None) -> Endings | None:
+        """Completes the transitions of the reported agents, and opens new ones with the `chosen` masks and actions.
 
-    def end(self, player: int, team: Hashable, terminals: TerminalSteps) -> Episodes:
-        """Ends episodes. Call it before `decide`: an id in both has ended one episode and begun the next."""
-        known = self._known.setdefault((player, team), {})
-        agents = np.array([known.pop(agent, -1) for agent in terminals], np.int64)
-        acted = agents >= 0  # An agent can end without ever having asked for a decision.
-        agents, interrupted = agents[acted], np.asarray(terminals.interrupted, bool)[acted]
-        self._arrive(agents, self.store.add([obs[acted] for obs in terminals.obs]), terminals, acted, interrupted, True)
-        self._close(agents)
-        self._agents.release(agents)
-        return Episodes(*(self._agents[name][agents] for name in Episodes._fields))
-
-    def decide(
-        self, player: int, team: Hashable, decisions: DecisionSteps, action_mask: np.ndarray, decision: Decision
-    ) -> None:
-        """Records new decisions, whose observations and rewards also complete the agents' previous ones."""
-        known = self._known.setdefault((player, team), {})
-        agents = np.array([known.get(agent, -1) for agent in decisions], np.int64)
-        rows = self.store.add(decisions.obs)
-        self.store.set_action(rows, action_mask, decision)
-        if self.store.memory_size:  # Scoring fills in the critic's memory, except where an episode begins.
-            self.store.rows["memory"][rows], self.store.rows["critic_memory"][rows] = self._memories(agents), 0
-        acted = agents >= 0
-        going = agents[acted]
-        full = self._agents["steps"][going] + 1 >= self._time_horizon
-        self._arrive(going, rows[acted], decisions, acted, full, False)
-        if full.any():
-            self._close(going[full])
-        if len(going) < len(agents):  # A reward that comes with an episode's first decision has no action to pay.
-            agents[~acted] = new = self._agents.allocate(len(agents) - len(going))
-            known.update(zip(decisions.agent_id[~acted].tolist(), new.tolist(), strict=True))
-            self._agents["head"][new] = self._agents["waiting"][new] = rows[~acted]
-            for name in ("steps", *Episodes._fields):
-                self._agents[name][new] = 0
-        if self.store.memory_size:
-            self._agents["memory"][agents] = decision.memory
+        An id among both the terminals and the decisions has ended one episode and begun the next.
+        """
+        known, table = self._known.setdefault(report[:2], {}), self._agents
+        ending = np.array([known.pop(agent, -1) for agent in report.terminals], np.int64)
+        deciding = np.array([known.get(agent, -1) for agent in report.decisions], np.int64)
+        ended, endings = ending[ending >= 0], None  # An agent can end without ever having asked for a decision.
+        survivors = _values(known) if self.store.holds_mates or report.terminals.group_id.any() else ended[:0]
+        if self.store.holds_mates:
+            self._share_rewards(np.concatenate([ended, survivors]), np.concatenate([ending, deciding]), report)
+        if len(ended):
+            endings = self._end(ended, report.terminals, ending >= 0, survivors)
+        if chosen:
+            self._decide(deciding, report, *chosen)
+        if self.store.holds_mates:
+            self._introduce(ended, survivors)  # Not to newcomers, which may be these agents' own next episodes.
+            self._introduce(deciding, np.setdiff1d(survivors, deciding, assume_unique=True))
+        table.release(ended)
+        return endings
 
     def drop(self, player: int) -> None:
         """Forgets a player's agents, with their open trajectories and unfinished episodes."""
         for key in [key for key in self._known if key[0] == player]:
-            self._agents.release(np.array(list(self._known.pop(key).values()), np.int64))
+            self._agents.release(_values(self._known.pop(key)))
 
     def take_closed(self) -> Pieces:
         """The trajectories that have closed since the last call. Their rows last until a sweep."""
@@ -106,10 +111,65 @@ class Collector:
         return self.store.cut(heads, lengths, self._piece_length)
 
     def sweep(self, *kept: np.ndarray) -> None:
-        """Frees every row but those `kept` and those of open trajectories. Take the closed ones first."""
+        """Frees every row but those `kept` and those that open trajectories need. Take the closed ones first."""
         agents = np.array([agent for known in self._known.values() for agent in known.values()], np.int64)
         rows, _ = self.store.cut(self._agents["head"][agents], self._agents["steps"][agents] + 1)
-        self.store.rows.keep_only(np.concatenate([rows[:, 0], *kept]))
+        self.store.keep_only(np.concatenate([rows[:, 0], *kept]))
+
+    def _memories(self, agents: np.ndarray) -> np.ndarray:
+        memories = np.zeros((len(agents), self.store.memory_size), np.float32)
+        memories[agents >= 0] = self._agents["memory"][agents[agents >= 0]]
+        return memories
+
+    def _end(self, agents: np.ndarray, terminals: TerminalSteps, acted: np.ndarray, survivors: np.ndarray) -> Endings:
+        table, interrupted = self._agents, np.asarray(terminals.interrupted, bool)[acted]
+        group_ended = np.ones(len(agents), bool)
+        if len(survivors):
+            group_ended = (table["group"][agents] == 0) | ~np.isin(table["group"][agents], table["group"][survivors])
+        truncated = interrupted | ~group_ended if self.store.holds_mates else interrupted
+        self._arrive(agents, self.store.add([obs[acted] for obs in terminals.obs]), terminals, acted, truncated, True)
+        self._close(agents)
+        totals = Episodes(*(table[name][agents] for name in Episodes._fields))
+        mate_reward, first_turn = table["mate_reward"][agents], table["first_turn"][agents]
+        final_reward = (terminals.reward + terminals.group_reward)[acted]
+        return Endings(totals, mate_reward, final_reward, interrupted, group_ended, first_turn)
+
+    def _decide(self, agents: np.ndarray, report: TeamReport, action_mask: np.ndarray, decision: Decision) -> None:
+        """Also fills in `agents` where they are new."""
+        table, decisions = self._agents, report.decisions
+        rows = self.store.add(decisions.obs)
+        self.store.set_action(rows, action_mask, decision)
+        if self.store.memory_size:  # Scoring fills in the critic's memory, except where an episode begins.
+            self.store.rows["memory"][rows], self.store.rows["critic_memory"][rows] = self._memories(agents), 0
+        acted = agents >= 0
+        going = agents[acted]
+        full = table["steps"][going] + 1 >= self._time_horizon
+        self._arrive(going, rows[acted], decisions, acted, full, False)
+        if full.any():
+            self._close(going[full])
+        if len(going) < len(agents):  # A reward that comes with an episode's first decision has no action to pay.
+            agents[~acted] = new = table.allocate(len(agents) - len(going))
+            self._known[report[:2]].update(zip(decisions.agent_id[~acted].tolist(), new.tolist(), strict=True))
+            table["head"][new] = table["waiting"][new] = rows[~acted]
+            table["first_turn"][new] = report.turn
+            for name in ("steps", "owed", "mate_reward", *Episodes._fields):
+                table[name][new] = 0
+        table["group"][agents] = decisions.group_id
+        if self.store.memory_size:
+            table["memory"][agents] = decision.memory
+
+    def _share_rewards(self, members: np.ndarray, reported: np.ndarray, report: TeamReport) -> None:
+        """Each reward goes, as it arrives, to the mates then in play, whether or not they report with it."""
+        earned, rewards = np.zeros(self._agents.capacity), np.append(report.terminals.reward, report.decisions.reward)
+        earned[reported[reported >= 0]] = rewards[reported >= 0]
+        self._agents["owed"][members] += mates_total(earned[members], self._agents["group"][members])
+
+    def _introduce(self, agents: np.ndarray, others: np.ndarray) -> None:
+        """Points the newest row of each of `agents` to the newest rows of its mates, among them and the `others`."""
+        if len(agents):
+            members = np.concatenate([agents, others])
+            rows = self._agents["waiting"][members]
+            self.store.set_mates(rows[: len(agents)], mates_of(rows, self._agents["group"][members])[: len(agents)])
 
     def _arrive(
         self,
@@ -121,20 +181,16 @@ class Collector:
         ended: bool,
     ) -> None:
         """Completes the waiting transitions of `agents`, which are the `acted` entries of `steps`."""
-        table, reward, group_reward = self._agents, steps.reward[acted], steps.group_reward[acted]
+        table, rewards = self._agents, {"reward": steps.reward[acted], "group_reward": steps.group_reward[acted]}
+        if self.store.holds_mates:
+            rewards["mate_reward"], table["owed"][agents] = table["owed"][agents], 0
+        terminated = ended and ~truncated
         self.store.set_outcome(
-            table["waiting"][agents],
-            next_rows,
-            reward=reward,
-            group_reward=group_reward,
-            terminated=ended and ~truncated,
-            truncated=truncated,
+            table["waiting"][agents], next_rows, terminated=terminated, truncated=truncated, **rewards
         )
         table["waiting"][agents] = next_rows
-        table["steps"][agents] += 1
-        table["length"][agents] += 1
-        table["reward"][agents] += reward
-        table["group_reward"][agents] += group_reward
+        for name, amount in {"steps": 1, "length": 1, **rewards}.items():
+            table[name][agents] += amount
 
     def _close(self, agents: np.ndarray) -> None:
         table, lengths = self._agents, self._agents["steps"][agents]
@@ -142,3 +198,7 @@ class Collector:
         self.steps += int(lengths.sum())
         self.closed_rows += int((lengths + -lengths % self._piece_length).sum())
         table["head"][agents], table["steps"][agents] = table["waiting"][agents], 0
+
+
+def _values(known: dict[int, int]) -> np.ndarray:
+    return np.fromiter(known.values(), np.int64, len(known))

@@ -7,7 +7,6 @@ from jaxagents.config.settings import RunSettings
 from jaxagents.env.builtin.task import Scene
 from jaxagents.env.source import split_team
 from jaxagents.run import statistics
-from jaxagents.run.assemble import ALGORITHMS
 from jaxagents.run.collector import Episodes
 from jaxagents.run.compiled import call
 from jaxagents.run.device_program import DeviceProgram, Trace
@@ -16,18 +15,18 @@ from jaxagents.run.session import Session
 
 
 def fits_device(scene: Scene, settings: RunSettings) -> bool:
-    """Whether this driver can train the scene: it takes one behavior, with an on-policy algorithm."""
+    """Whether this driver can train the scene: it takes PPO, for one team of agents without groups or self-play."""
     names = [split_team(name)[0] for name in scene.task.behaviors]
     entry = settings.behaviors.get(names[0], settings.default_settings)
-    algorithm = entry and ALGORITHMS.get(entry.trainer_type)
-    return len(names) == 1 and (not algorithm or algorithm.on_policy)  # Admitting it will say what else is wrong.
+    plain = not entry or (entry.trainer_type == "ppo" and not entry.self_play)  # Admitting says what else is wrong.
+    return plain and len(names) == 1 and not scene.task.grouped
 
 
 def drive_on_device(session: Session, scene: Scene) -> None:
     ((name, spec),) = scene.task.behaviors.items()
     (learner,) = session.admit({split_team(name)[0]: spec}, {split_team(name)[0]: scene.agents(name)})
     program = DeviceProgram(scene, learner.algorithm, learner.pace)
-    play = call(program, "reset", learner.key("play"))
+    play = call(program, "reset", learner.key("play"), scene.samplers(session.curriculum.describe()))
     while session.running():
         with session.timers("device"):
             if learner.training:
@@ -39,6 +38,10 @@ def drive_on_device(session: Session, scene: Scene) -> None:
                 play, (_, trace) = call(program, "rollout", learner.state.policy, play)
             trace = jax.device_get(trace)
         _record(learner, trace)
+        if change := session.curriculum.advance():
+            samplers = scene.samplers(session.curriculum.describe())
+            play = play._replace(scene=play.scene._replace(samplers=samplers))
+            play = call(program, "reset", play.key, samplers) if change.reset else play
         learner.save_if_due()
 
 

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 
 from jaxagents.algos.batch import Batch, Outcomes
 from jaxagents.algos.learning import LearnerState, Metrics, repeat_update
-from jaxagents.algos.ppo import PPO, Coefficients
-from jaxagents.env.builtin.task import Scene, SceneState
+from jaxagents.algos.ppo import PPO
+from jaxagents.algos.proximal import Coefficients
+from jaxagents.env.builtin.task import Samplers, Scene, SceneState
 from jaxagents.nets.actor import Policy, blank_memory
 from jaxagents.run.assemble import Pace
 from jaxagents.run.collector import Episodes
@@ -63,10 +64,10 @@ class DeviceProgram:
     def gradient_steps(self) -> int:
         return self.pace.num_epoch * self.pace.minibatches(self.rows // self.pace.sequence_length)
 
-    def reset(self, key: jax.Array) -> Play:
+    def reset(self, key: jax.Array, samplers: Samplers | None = None) -> Play:
         key, scene_key = jax.random.split(key)
         zeros, memory = jnp.zeros(self.shape[1]), blank_memory(self.algorithm.actor, self.shape[1])
-        return Play(self.scene.reset(scene_key), Episodes(zeros, zeros, zeros), key, memory, memory)
+        return Play(self.scene.reset(scene_key, samplers), Episodes(zeros, zeros, zeros), key, memory, memory)
 
     def iterate(
         self, state: LearnerState, play: Play, coefficients: Coefficients
@@ -117,7 +118,7 @@ class DeviceProgram:
         memory = None if first is None else jnp.where(first[:, None], 0, play.memory)
         decision = self.algorithm.act(policy, obs, action_mask, act_key, memory)
         scene, outcomes, last_views = self.scene.step(play.scene, {name: decision.env_action})
-        reward, terminated, truncated = outcomes[name]
+        reward, terminated, truncated, _ = outcomes[name]
 
         totals = play.totals._replace(reward=play.totals.reward + reward, length=play.totals.length + valid)
         ended, at_horizon = terminated | truncated, totals.length % self.pace.time_horizon == 0

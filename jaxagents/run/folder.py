@@ -57,6 +57,13 @@ def file_name(behavior: str) -> str:
     return _UNSAFE_IN_NAMES.sub(lambda match: f"%{ord(match[0]):02X}", behavior) or "%"
 
 
+def numbered_checkpoints(folder: Path) -> list[Path]:
+    """Those in a behavior's folder, oldest first."""
+    pattern = re.compile(rf"{re.escape(folder.name)}-(\d+){re.escape(CHECKPOINT_SUFFIX)}")
+    found = [(int(match[1]), path) for path in folder.glob("*") if (match := pattern.fullmatch(path.name))]
+    return [path for _, path in sorted(found)]
+
+
 @dataclass(frozen=True)
 class RunFolder:
     """Where each file of a run lies, as ML-Agents lays them out."""
@@ -95,12 +102,7 @@ class RunFolder:
         return self.behavior(name) / f"{file_name(name)}-{step}{CHECKPOINT_SUFFIX}"
 
     def checkpoints(self, name: str) -> list[Path]:
-        """The numbered checkpoints, oldest first."""
-        pattern = re.compile(rf"{re.escape(file_name(name))}-(\d+){re.escape(CHECKPOINT_SUFFIX)}")
-        found = [
-            (int(match[1]), path) for path in self.behavior(name).glob("*") if (match := pattern.fullmatch(path.name))
-        ]
-        return [path for _, path in sorted(found)]
+        return numbered_checkpoints(self.behavior(name))
 
     def results(self) -> list[Path]:
         """Every file here that a run of ours or of ML-Agents wrote, apart from the players' logs."""

@@ -32,11 +32,19 @@ class Blocks:
 
     def __init__(self, learner: Learner, store: Store, minibatches: int) -> None:
         self._learner, self._algorithm, self._store = learner, learner.algorithm, store
-        pace, rows = learner.pace, BLOCK_BYTES // store.rows.row_bytes
-        # Scoring unpacks its rows to many times their size: floats for bytes, two passes, and patches of images.
+        self._usual_minibatches = minibatches
+
+    @property
+    def _width(self) -> int:
+        """The pieces to score at once. Scoring unpacks them to many times their size: floats for bytes, two passes."""
+        pace, rows = self._learner.pace, BLOCK_BYTES // self._store.gathered_bytes
         width = min(rows // 32, _MOST_SCORED_ROWS, pace.buffer_size // 2) // pace.sequence_length
-        self._width = max(1, min(width, _MOST_SCORED_SEQUENCES) if store.memory_size else width)
-        self._minibatches = max(1, min(rows // pace.batch_size, minibatches))
+        return max(1, min(width, _MOST_SCORED_SEQUENCES) if self._store.memory_size else width)
+
+    @property
+    def _minibatches(self) -> int:
+        fitting = BLOCK_BYTES // self._store.gathered_bytes // self._learner.pace.batch_size
+        return max(1, min(fitting, self._usual_minibatches))
 
     def absorb(self, state: LearnerState, pieces: Pieces) -> LearnerState:
         if self._algorithm.actor.architecture.normalize:
@@ -62,20 +70,20 @@ class Blocks:
                 if memories is not None:
                     last = pieces.valid[chosen].sum(axis=1) - 1
                     table["critic_memory"][following[chosen]] = memories[last, np.arange(len(chosen))]
-                order.append(chosen)
-                parts.append([part.swapaxes(0, 1)[: len(chosen)] for part in scores])
+                order.append(pad(chosen + 1, self._width))  # Padding sorts first.
+                parts.append(scores)
             pending = pending[waits]
-        places = np.argsort(np.concatenate(order))
-        return Scores(*(np.concatenate(column)[places] for column in zip(*parts, strict=True)))
+        places = np.argsort(np.concatenate(order))[-len(heads) :]
+        return jax.tree.map(lambda *column: np.concatenate(column, axis=1).swapaxes(0, 1)[places], *parts)
 
     def update(
         self, state: LearnerState, order: np.ndarray, gather: Callable[[np.ndarray], Batch], metrics: Metrics
     ) -> None:
         """One gradient step for each row of `order` [steps, B], whose pieces `gather` fetches."""
-        coefficients, sums = self._learner.coefficients(), []
-        for start in range(0, len(order), self._minibatches):
-            real = order[start : start + self._minibatches]
-            block = jax.tree.map(lambda x: pad(x, self._minibatches), gather(real))
+        coefficients, size, sums = self._learner.coefficients(), self._minibatches, []
+        for start in range(0, len(order), size):
+            real = order[start : start + size]
+            block = jax.tree.map(lambda x: pad(x, size), gather(real))
             state, block_sums = _update_block(self._algorithm, state, block, np.int32(len(real)), coefficients)
             sums.append(jax.device_get(block_sums))  # Waiting here keeps one block in memory at a time.
         means = jax.tree.map(lambda *parts: sum(parts) / len(order), *sums)

@@ -17,9 +17,11 @@ from jaxagents.export.model import to_onnx
 from jaxagents.log import logger
 from jaxagents.run import saving, start, statistics
 from jaxagents.run.assemble import assemble
-from jaxagents.run.checkpoint import Checkpoint, to_arrays
+from jaxagents.run.checkpoint import LESSONS, POOL, TRAINER, Checkpoint, to_arrays
 from jaxagents.run.collector import Episodes
 from jaxagents.run.compiled import call_once
+from jaxagents.run.curriculum import Curriculum, Standing
+from jaxagents.run.pool import Pool
 from jaxagents.run.tensorboard import EventFile
 from jaxagents.run.timers import Timers
 from jaxagents.specs import BehaviorSpec
@@ -29,23 +31,35 @@ class Learner:
     """Building one loads and checks, but writes nothing until `open`."""
 
     def __init__(
-        self, name: str, spec: BehaviorSpec, settings: BehaviorSettings, run: RunSettings, timers: Timers
+        self,
+        name: str,
+        spec: BehaviorSpec,
+        settings: BehaviorSettings,
+        run: RunSettings,
+        timers: Timers,
+        curriculum: Curriculum,
     ) -> None:
-        self.name, self.spec, self.settings = name, spec, settings
+        self.name, self.spec, self.settings, self._curriculum = name, spec, settings, curriculum
         self.algorithm, self._schedule, self.pace = assemble(name, spec, settings)
         self._seed, self._timers = run.env_settings.seed, timers
         self.folder, self._inference = start.run_folder(run.checkpoint_settings), run.checkpoint_settings.inference
-        self.step = 0
+        self.step, self.gradient_steps, self._earlier_reward = 0, 0, None
         fresh = call_once(self.algorithm, "init", self.key("init"))
-        state, self.step, self.gradient_steps, self._earlier_reward = start.starting_point(
-            name, self.algorithm.actor, fresh, settings, run.checkpoint_settings
-        )
+        state, resumed = start.starting_point(name, self.algorithm.actor, fresh, settings, run.checkpoint_settings)
         self.state: LearnerState = jax.device_put(state)
+        if resumed:
+            self.step, self.gradient_steps, self._earlier_reward = resumed.step, resumed.gradient_steps, resumed.reward
+        self.pool = Pool(settings.self_play, self.state.policy, self.step) if settings.self_play else None
+        if resumed and POOL in resumed.notes:
+            if self.pool:
+                self.pool.restore(resumed)
+            else:
+                logger.warning(f"{name} no longer has self_play, so new checkpoints will not keep its snapshots.")
         to_onnx(self.algorithm.actor, self.state.policy)  # If it cannot export, say so now rather than hours in.
-        self.statistics = statistics.Statistics()
+        self.statistics = statistics.Statistics(curriculum.enrol(name, self._standing))
         self._latest_returns: collections.deque[float] = collections.deque(maxlen=100)
         self._saved_step = self.step
-        self._written: tuple[int, int] | None = None
+        self._written: tuple[int, int, dict[str, Any]] | None = None
         self.also_save: Callable[[], None] = lambda: None
 
     def open(self) -> None:
@@ -69,11 +83,13 @@ class Learner:
     def coefficients(self, steps_ahead: int = 0) -> Any:
         return self._schedule.at(min((self.step + steps_ahead) / max(self.settings.max_steps, 1), 1.0))
 
-    def record_episodes(self, episodes: Episodes) -> None:
+    def record_episodes(self, episodes: Episodes, mate_reward: np.ndarray | int = 0) -> None:
         self.statistics.add(statistics.REWARD, episodes.reward, StatsAggregationMethod.HISTOGRAM)
         self.statistics.add(statistics.LENGTH, episodes.length)
         strength = self.settings.reward_signals["extrinsic"].strength
-        self.statistics.add("Policy/Extrinsic Reward", strength * (episodes.reward + episodes.group_reward))
+        self.statistics.add(
+            "Policy/Extrinsic Reward", strength * (episodes.reward + episodes.group_reward + mate_reward)
+        )
         self._latest_returns.extend(episodes.reward.tolist())
 
     def record_update(self, state: LearnerState, metrics: Mapping[str, Any], gradient_steps: int) -> None:
@@ -104,20 +120,28 @@ class Learner:
 
     def save(self) -> None:
         """Writes a checkpoint and a model, unless the run is inference."""
-        if self._inference or self._written == (self.step, self.gradient_steps):
+        notes: dict[str, Any] = {TRAINER: self.settings.trainer_type, LESSONS: dict(self._curriculum.lessons)}
+        notes |= {POOL: self.pool.notes()} if self.pool else {}
+        if self._inference or self._written == (self.step, self.gradient_steps, notes):
             return
         with self._timers("checkpoint"):
             reward = float(np.mean(self._latest_returns)) if self._latest_returns else self._earlier_reward
-            actor, arrays = self.algorithm.actor, to_arrays(self.state)
-            checkpoint = Checkpoint(self.name, self.step, self.gradient_steps, reward, actor, arrays)
+            actor, arrays = self.algorithm.actor, to_arrays(self.state) | (self.pool.arrays() if self.pool else {})
+            checkpoint = Checkpoint(self.name, self.step, self.gradient_steps, reward, actor, arrays, notes)
             saving.save(self.folder, checkpoint, self.settings.keep_checkpoints)
             self.also_save()
-            self._saved_step, self._written = self.step, (self.step, self.gradient_steps)
+            self._saved_step, self._written = self.step, (self.step, self.gradient_steps, notes)
+
+    def _standing(self) -> Standing:
+        return Standing(self.step / max(self.settings.max_steps, 1), self.pool.rating.elo if self.pool else None)
 
     def _summarize(self, step: int) -> None:
+        for parameter, lesson in self._curriculum.lessons.items():
+            self.statistics.add(f"Environment/Lesson Number/{parameter}", lesson)
         summary, training = self.statistics.take(), not self._inference and step <= self.settings.max_steps
         self._events.write_summary(step, summary)
         logger.info(statistics.summary_line(self.name, step, self._timers.elapsed, summary, training))
+        self._curriculum.report(self.name)
         series = {tag: statistic.values for tag, statistic in summary.items()}
         for tag, values in (series | {"Step": np.array(step), "Is Training": np.array(training)}).items():
             if np.isfinite(values).all():

@@ -1,16 +1,16 @@
 """Writing checkpoints with their models, keeping the newest, and listing them in `training_status.json`."""
 
 import json
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from jaxagents.errors import JaxAgentsError
 from jaxagents.export.model import to_onnx
 from jaxagents.log import logger
-from jaxagents.run.checkpoint import Checkpoint
-from jaxagents.run.folder import LATEST, RunFolder, remove, write_atomically
+from jaxagents.run.checkpoint import LESSONS, POOL, Checkpoint
+from jaxagents.run.folder import LATEST, RunFolder, numbered_checkpoints, remove, write_atomically
 from jaxagents.version import __version__
 
 
@@ -35,27 +35,38 @@ def save(folder: RunFolder, checkpoint: Checkpoint, keep: int) -> None:
     write_atomically(folder.status, json.dumps(_status(folder), indent=4).encode())
 
 
+def saved_notes(folder: RunFolder) -> list[Mapping[str, Any]]:
+    """Those of each behavior's newest checkpoint that can be read."""
+    notes = []
+    for latest in sorted(folder.path.glob(f"*/{LATEST}")):
+        paths = [latest, *reversed(numbered_checkpoints(latest.parent))]
+        if header := next(filter(None, map(Checkpoint.header, paths)), None):
+            notes.append(header.notes)
+    return notes
+
+
+def furthest_lessons(saved: Iterable[Mapping[str, Any]]) -> dict[str, int]:
+    """Behaviors save at different times, and lessons only move forward."""
+    return dict(sorted(pair for notes in saved for pair in notes.get(LESSONS, {}).items()))
+
+
 def _status(folder: RunFolder) -> dict[str, Any]:
     """Derived from the files each time, so it cannot disagree with them. Nothing reads it back."""
     status: dict[str, Any] = {}
     for latest in sorted(folder.path.glob(f"*/{LATEST}")):
-        if final := _header(latest):
+        if final := Checkpoint.header(latest):
             name = final.behavior
-            headers = [(_header(path), path) for path in folder.checkpoints(name)]
+            headers = [(Checkpoint.header(path), path) for path in folder.checkpoints(name)]
             status[name] = {
                 "checkpoints": [_record(header, path, path.with_suffix(".onnx")) for header, path in headers if header],
                 "final_checkpoint": _record(final, latest, folder.model(name)),
                 "gradient_steps": final.gradient_steps,
+                **({"elo": final.notes[POOL]["elo"]} if POOL in final.notes else {}),
             }
+    for parameter, lesson in furthest_lessons(saved_notes(folder)).items():
+        status.setdefault(parameter, {})["lesson_num"] = lesson
     versions = {"stats_format_version": "0.3.0", "jaxagents_version": __version__, "jax_version": jax.__version__}
     return status | {"metadata": versions}
-
-
-def _header(path: Path) -> Checkpoint | None:
-    try:
-        return Checkpoint.read(path, arrays=False)
-    except JaxAgentsError:
-        return None  # An old, damaged file must not stop a run.
 
 
 def _record(checkpoint: Checkpoint, path: Path, model: Path) -> dict[str, Any]:

@@ -13,8 +13,9 @@ from jaxagents.config.settings import RunSettings
 from jaxagents.config.yaml_file import dump_yaml
 from jaxagents.errors import ConfigError
 from jaxagents.log import logger
-from jaxagents.run import start
+from jaxagents.run import saving, start
 from jaxagents.run.budget import require_room
+from jaxagents.run.curriculum import Curriculum
 from jaxagents.run.folder import remove, write_atomically
 from jaxagents.run.learner import Learner
 from jaxagents.run.progress import ProgressBars
@@ -30,6 +31,8 @@ class Session:
 
     def __init__(self, settings: RunSettings) -> None:
         self.settings, self.folder = settings, start.run_folder(settings.checkpoint_settings)
+        self.saved_notes = saving.saved_notes(self.folder) if settings.checkpoint_settings.resume else []
+        self.curriculum = Curriculum(settings, saving.furthest_lessons(self.saved_notes))
         self.learners: dict[str, Learner] = {}
         self._agents: dict[Learner, int] = {}
         self.timers, self.interrupted, self._saving = Timers(), False, False
@@ -70,7 +73,7 @@ class Session:
         scene = [*self.learners, *specs]
         with self.timers("setup"):
             new = [
-                Learner(name, spec, self._settings_of(name, scene), self.settings, self.timers)
+                Learner(name, spec, self._settings_of(name, scene), self.settings, self.timers, self.curriculum)
                 for name, spec in specs.items()
             ]
             self._agents |= {learner: agents[learner.name] for learner in new if learner.training}

@@ -9,15 +9,13 @@ from jaxagents.config.settings import CheckpointSettings, RunSettings
 from jaxagents.errors import ConfigError
 from jaxagents.log import logger
 from jaxagents.nets.actor import Actor
-from jaxagents.run.checkpoint import Checkpoint, DamagedCheckpoint, to_arrays
+from jaxagents.run.checkpoint import POOL, TRAINER, Checkpoint, DamagedCheckpoint, to_arrays
 from jaxagents.run.folder import CHECKPOINT_SUFFIX, LATEST, RunFolder
 
 
 class Start(NamedTuple):
     state: LearnerState
-    step: int = 0
-    gradient_steps: int = 0
-    reward: float | None = None
+    resumed: Checkpoint | None = None
 
 
 def run_folder(settings: CheckpointSettings, run_id: str | None = None) -> RunFolder:
@@ -74,7 +72,7 @@ def starting_point(
     """Resuming beats `init_path`."""
     folder = run_folder(settings)
     if settings.resume and (paths := list(filter(Path.exists, [*folder.checkpoints(name), folder.latest(name)]))):
-        return _resume(*_newest_whole(paths), actor, fresh)
+        return _resume(*_newest_whole(paths), actor, fresh, behavior.trainer_type)
     if initial := initial_checkpoint(name, behavior, settings):
         return Start(_initialize(initial, fresh))
     if settings.resume or settings.inference:
@@ -91,17 +89,19 @@ def _newest_whole(paths: list[Path]) -> tuple[Path, Checkpoint]:
     return paths[0], Checkpoint.read(paths[0])
 
 
-def _resume(path: Path, checkpoint: Checkpoint, actor: Actor, fresh: LearnerState) -> Start:
+def _resume(path: Path, checkpoint: Checkpoint, actor: Actor, fresh: LearnerState, trainer_type: str) -> Start:
     state, misfits = checkpoint.restore(fresh)
-    misfits += [f"{name} is saved but not needed" for name in sorted(set(checkpoint.arrays) - set(to_arrays(fresh)))]
-    saved, now = _description(checkpoint.actor), _description(actor)
+    spare = sorted(set(checkpoint.arrays) - set(to_arrays(fresh)))
+    misfits += [f"{name} is saved but not needed" for name in spare if not name.startswith(f"{POOL}/")]
+    saved = _description(checkpoint.actor) | {TRAINER: checkpoint.notes.get(TRAINER, trainer_type)}
+    now = _description(actor) | {TRAINER: trainer_type}
     if misfits := [f"{key} was {saved[key]} and is {now[key]}" for key in now if saved[key] != now[key]] or misfits:
         raise ConfigError(
             f"Cannot resume from {path}, because the network or the behavior has changed: {_listed(misfits)}. Undo the "
             "change, or keep what fits with --initialize-from under a new --run-id."
         )
     logger.info(f"Resuming {checkpoint.behavior} from step {checkpoint.step}.")
-    return Start(state, checkpoint.step, checkpoint.gradient_steps, checkpoint.reward)
+    return Start(state, checkpoint)
 
 
 def _description(actor: Actor) -> dict[str, object]:
@@ -115,7 +115,6 @@ def _description(actor: Actor) -> dict[str, object]:
         "activation": architecture.activation,
         "memory_size": architecture.memory_size,
         "vis_encode_type": any(len(sensor.shape) == 3 for sensor in sensors) and architecture.image_encoder,
-        "trainer_type": "sac" if actor.squashed else "ppo",
     }
 
 

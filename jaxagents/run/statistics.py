@@ -1,5 +1,6 @@
 """Values that gather between two summaries, and the console's line for a summary."""
 
+import collections
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from jaxagents.env.unity.channels import StatsAggregationMethod as Method
 
 REWARD, LENGTH, ENTROPY = "Environment/Cumulative Reward", "Environment/Episode Length", "Policy/Entropy"
+GROUP_REWARD, ELO = "Environment/Group Cumulative Reward", "Self-play/ELO"
 
 
 class Statistic(NamedTuple):
@@ -19,8 +21,22 @@ class Statistic(NamedTuple):
         return float(self.values.sum() if self.method is Method.SUM else self.values.mean())
 
 
+class Window:
+    """The latest finite values of one tag, whichever summaries they fall in."""
+
+    def __init__(self, size: int) -> None:
+        self.values: collections.deque[float] = collections.deque(maxlen=size)
+        self.seen = 0
+
+    def add(self, values: Any) -> None:
+        finite = np.extract(np.isfinite(values), values).tolist()
+        self.values.extend(finite)
+        self.seen += len(finite)
+
+
 class Statistics:
-    def __init__(self) -> None:
+    def __init__(self, windows: Mapping[str, Window]) -> None:
+        self._windows = windows
         self._values: dict[str, list[Any]] = {}
         self._methods: dict[str, Method] = {}
 
@@ -30,6 +46,8 @@ class Statistics:
             self._values.pop(tag, None)
         self._values.setdefault(tag, []).append(values)
         self._methods[tag] = method
+        if tag in self._windows:
+            self._windows[tag].add(values)
 
     def take(self) -> dict[str, Statistic]:
         """Every tag that has values, which are then forgotten."""
@@ -41,8 +59,15 @@ class Statistics:
 def summary_line(name: str, step: int, elapsed: float, summary: Mapping[str, Statistic], training: bool) -> str:
     """In ML-Agents' format, which users' scripts parse."""
     fields = [name, f"Step: {step}", f"Time Elapsed: {elapsed:.3f} s"]
-    if REWARD in summary:
-        fields += [f"Mean Reward: {summary[REWARD].scalar:.3f}", f"Std of Reward: {summary[REWARD].values.std():.3f}"]
-    else:
+    if REWARD not in summary:
         fields.append("No episode was completed since last summary")
-    return ". ".join([*fields, "Training." if training else "Not Training."])
+    else:
+        fields.append(f"Mean Reward: {summary[REWARD].scalar:.3f}")
+        if GROUP_REWARD in summary:
+            fields.append(f"Mean Group Reward: {summary[GROUP_REWARD].scalar:.3f}")
+        else:
+            fields.append(f"Std of Reward: {summary[REWARD].values.std():.3f}")
+    fields.append("Training" if training else "Not Training")
+    if ELO in summary:
+        fields.append(f"ELO: {summary[ELO].scalar:.3f}")
+    return ". ".join(fields) + "."

@@ -1,11 +1,14 @@
 """Transitions on the host. Raggedness stops here: what comes out has whatever shape the row numbers had."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from jaxagents.algos.algorithm import Algorithm
 from jaxagents.algos.batch import Batch, Decision, Outcomes
+from jaxagents.nets.group_critic import Mates
+from jaxagents.run.groups import NOBODY
 from jaxagents.run.table import Table
 from jaxagents.specs import ActionTuple, BehaviorSpec
 
@@ -20,10 +23,16 @@ class Pieces(NamedTuple):
 
 
 class Store:
-    """A row is one observation, held once. It gains an action, then an outcome and the row of the next observation."""
+    """A row is one observation, held once. It gains an action, then an outcome and the row of the next observation.
 
-    def __init__(self, spec: BehaviorSpec, memory_size: int = 0) -> None:
-        actions, self.memory_size = spec.action_spec, memory_size
+    If the store `holds_mates`, a row also lists the rows that were its mates' newest when it arrived.
+    """
+
+    def __init__(
+        self, spec: BehaviorSpec, memory_size: int = 0, critic_memory_size: int = 0, holds_mates: bool = False
+    ) -> None:
+        actions, self.memory_size, self.holds_mates = spec.action_spec, memory_size, holds_mates
+        self._outcomes = _OUTCOMES | ({"mate_reward": np.float32} if holds_mates else {})
         sensors = {f"obs_{i}": (sensor.stored_dtype, *sensor.shape) for i, sensor in enumerate(spec.observation_specs)}
         self._sensors = list(sensors)
         self.rows = Table(
@@ -34,11 +43,22 @@ class Store:
                 "discrete": (np.int32, actions.discrete_size),
                 "log_prob": (np.float32, actions.continuous_size + actions.discrete_size),
                 "memory": (np.float32, memory_size),  # Both are from before the row.
-                "critic_memory": (np.float32, memory_size),
+                "critic_memory": (np.float32, critic_memory_size),
                 "next": (np.int64,),
-                **{name: (dtype,) for name, dtype in _OUTCOMES.items()},
+                **{name: (dtype,) for name, dtype in self._outcomes.items()},
+                **({"mates": (np.int64, 0)} if holds_mates else {}),
             }
         )
+
+    @classmethod
+    def serving(cls, algorithm: Algorithm) -> Self:
+        actor = algorithm.actor
+        return cls(actor.spec, actor.architecture.memory_size, algorithm.critic_memory_size, algorithm.sees_mates)
+
+    @property
+    def gathered_bytes(self) -> int:
+        """About what one row takes in a batch, with its mates."""
+        return self.rows.row_bytes * (1 + self.rows["mates"].shape[1] if self.holds_mates else 1)
 
     def add(self, obs: Sequence[np.ndarray]) -> np.ndarray:
         rows = self.rows.allocate(len(obs[0]))
@@ -53,8 +73,18 @@ class Store:
 
     def set_outcome(self, rows: np.ndarray, next_rows: np.ndarray, **outcome: np.ndarray | bool) -> None:
         self.rows["next"][rows] = next_rows
-        for name in _OUTCOMES:
+        for name in self._outcomes:
             self.rows[name][rows] = outcome[name]
+
+    def set_mates(self, rows: np.ndarray, mates: np.ndarray) -> None:
+        self.rows.widen("mates", mates.shape[1], NOBODY)
+        self.rows["mates"][rows] = NOBODY
+        self.rows["mates"][rows, : mates.shape[1]] = mates
+
+    def keep_only(self, rows: np.ndarray) -> None:
+        """Frees all but `rows` and their mates."""
+        mates = self.rows["mates"][rows] if self.holds_mates else rows[:0]
+        self.rows.keep_only(np.append(rows, mates[mates != NOBODY]))
 
     def cut(self, heads: np.ndarray, lengths: np.ndarray, piece_length: int = 1) -> Pieces:
         """The first `lengths[i]` rows from each of the `heads`, one trajectory after another."""
@@ -76,12 +106,27 @@ class Store:
         def take(name: str, rows: np.ndarray = rows) -> np.ndarray:
             return self.rows[name].take(rows, axis=0)
 
-        action = ActionTuple(take("continuous"), take("discrete"))
-        batch = Batch(tuple(map(take, self._sensors)), take("action_mask"), action, take("log_prob"), valid & real)
+        def observed(rows: np.ndarray) -> tuple[np.ndarray, ...]:
+            return tuple(take(name, rows) for name in self._sensors)
+
+        def action(rows: np.ndarray) -> ActionTuple:
+            return ActionTuple(take("continuous", rows), take("discrete", rows))
+
+        def mates(rows: np.ndarray, *, acting: bool) -> Mates | None:
+            if not self.holds_mates:
+                return None
+            present = (theirs := take("mates", rows)) != NOBODY
+            theirs = np.where(present, theirs, rows[..., None])
+            return Mates(observed(theirs), present, action(theirs) if acting else None)
+
+        own = observed(rows), take("action_mask"), action(rows), take("log_prob"), valid & real
+        batch = Batch(*own, mates=mates(rows, acting=True))
         if self.memory_size:  # No piece spans two episodes, so none needs its memory cleared.
             memories = {name: take(name, rows[..., 0, :]) for name in ("memory", "critic_memory")}
             batch = batch.replace(first=np.zeros(rows.shape, bool), **memories)
         if not outcomes:
             return batch
-        next_obs = tuple(take(name, take("next")) for name in self._sensors)
-        return batch.replace(outcomes=Outcomes(next_obs, **{name: take(name) for name in _OUTCOMES}))
+        following, results = take("next"), {name: take(name) for name in self._outcomes}
+        return batch.replace(
+            outcomes=Outcomes(observed(following), next_mates=mates(following, acting=False), **results)
+        )

@@ -1,5 +1,6 @@
 """NumPy columns whose rows are lent out and taken back."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +13,6 @@ class Table:
     def __init__(self, columns: Mapping[str, tuple[Any, ...]]) -> None:
         self._columns = {name: np.zeros((0, *shape), dtype) for name, (dtype, *shape) in columns.items()}
         self._free, self._free_count = np.zeros(0, np.int64), 0
-        self.row_bytes = sum(column.itemsize * int(np.prod(column.shape[1:])) for column in self._columns.values())
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self._columns[name]
@@ -24,6 +24,15 @@ class Table:
     @property
     def names(self) -> list[str]:
         return list(self._columns)
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(column.itemsize * math.prod(column.shape[1:]) for column in self._columns.values())
+
+    def widen(self, name: str, width: int, fill: int) -> None:
+        """Gives a column of vectors at least `width` entries."""
+        if (missing := width - self[name].shape[1]) > 0:
+            self._columns[name] = np.pad(self[name], [(0, 0), (0, missing)], constant_values=fill)
 
     def reserve(self, capacity: int) -> None:
         """Grows at once, to spare the copies of growing in steps. Rows take up memory only once they are used."""

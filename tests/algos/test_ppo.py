@@ -9,7 +9,8 @@ from scipy import special, stats
 from jaxagents import ActionTuple
 from jaxagents.algos.batch import Batch
 from jaxagents.algos.learning import SKIPPED
-from jaxagents.algos.ppo import PPO, Coefficients, Targets
+from jaxagents.algos.ppo import PPO
+from jaxagents.algos.proximal import Coefficients, Targets
 from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.nets.actor import Actor
 from jaxagents.nets.body import Architecture

@@ -8,7 +8,7 @@ import pytest
 
 from jaxagents.env import ActionTuple, BuiltinEnvironment, UnityEnvironmentException
 from jaxagents.env.builtin import ball
-from jaxagents.env.builtin.task import Outcome, View
+from jaxagents.env.builtin.task import Outcome, Task, View
 from tests.scripted import script_for
 from tests.support import mean_return, vector_spec
 
@@ -38,7 +38,8 @@ def test_scripted_play_is_far_above_random_play(task, random, scripted):
 def test_the_ball_rolls_with_five_sevenths_of_the_slopes_acceleration():
     angle = np.deg2rad(10)  # About z, which lowers the side of negative x.
     rotation = jnp.array([0, 0, np.sin(angle / 2), np.cos(angle / 2)])
-    state = ball.BallState(rotation, 3 * jnp.array([-np.sin(angle), np.cos(angle), 0]), jnp.zeros(3), jnp.int32(0))
+    position, parameters = 3 * jnp.array([-np.sin(angle), np.cos(angle), 0]), {**ball.PARAMETERS, "mass": 1e6}
+    state = ball.BallState(rotation, position, jnp.zeros(3), jnp.int32(0), parameters)
     state, _ = jax.jit(ball.Ball().step)(state, {ball.NAME: ActionTuple(jnp.zeros((1, 2)))})
     speed = 5 / 7 * 9.81 * np.sin(angle) * 0.1
     np.testing.assert_allclose(state.velocity, [-speed * np.cos(angle), -speed * np.sin(angle), 0], atol=1e-5)
@@ -58,13 +59,13 @@ def test_basic_pays_at_its_goals_and_begins_again_in_the_same_step(action, decis
 
 
 @dataclasses.dataclass(frozen=True)
-class Relay:
+class Relay(Task):
     """Two agents in one arena: the first lasts one decision, the second three."""
 
     arenas: ClassVar = 2
     behaviors: ClassVar = {"Relay?team=0": vector_spec([1], 1)}
 
-    def reset(self, key):
+    def reset(self, key, parameters):
         return jnp.zeros(2)
 
     def observe(self, clock):

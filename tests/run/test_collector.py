@@ -9,7 +9,8 @@ import pytest
 
 from jaxagents import ActionTuple
 from jaxagents.algos.batch import Decision
-from jaxagents.run.collector import Collector
+from jaxagents.run.collector import Collector, TeamReport
+from jaxagents.run.store import Store
 from tests.support import deciding, ending, vector_spec
 
 
@@ -53,7 +54,7 @@ def stored_trajectories(collector):
 def test_any_rhythm_of_agents_gives_the_right_trajectories(seed):
     rng, horizon = np.random.default_rng(seed), [1, 2, 5, 1000][seed % 4]
     length = 1 + 2 * (seed % 3 == 0)
-    collector, ledger = Collector(vector_spec([1], 1), horizon, piece_length=length), Ledger(horizon)
+    collector, ledger = Collector(Store(vector_spec([1], 1)), horizon, length), Ledger(horizon)
     episodes, serial, checks = [], 1, 0
     for _ in range(600):
         player, team = int(rng.integers(2)), int(rng.integers(2))  # The same ids occur under each.
@@ -64,13 +65,10 @@ def test_any_rhythm_of_agents_gives_the_right_trajectories(seed):
             for row, agent in enumerate(ids):
                 ledger.arrive((player, team, agent), obs[row, 0], reward[row], ended, interrupted[row])
             if ended:
-                totals = collector.end(player, team, ending(ids, obs, reward, 2 * reward, interrupted))
-                episodes += zip(*totals, strict=True)
-            else:
-                decision = Decision(ActionTuple(-obs), None, obs, None)
-                collector.decide(
-                    player, team, deciding(ids, obs, reward, 2 * reward), np.zeros((len(ids), 0)), decision
-                )
+                terminals = ending(ids, obs, reward, 2 * reward, interrupted)
+        report = TeamReport(player, team, deciding(ids, obs, reward, 2 * reward), terminals)
+        if endings := collector.record(report, (np.zeros((len(ids), 0)), Decision(ActionTuple(-obs), None, obs, None))):
+            episodes += zip(*endings.totals, strict=True)
         if rng.random() < 0.02:
             collector.drop(player)
             ledger.agents = {key: agent for key, agent in ledger.agents.items() if key[0] != player}

@@ -5,7 +5,7 @@ import collections
 import jax
 import numpy as np
 
-from jaxagents.algos import ppo
+from jaxagents.algos import ppo, proximal
 from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.env.builtin import TASKS
 from jaxagents.env.builtin.task import Scene
@@ -81,7 +81,7 @@ def test_on_the_device_every_minibatch_starts_from_the_memories_that_acted_and_s
             return 0.0, errors
 
         def targets(self, scores, coefficients):
-            return ppo.Targets(scores.valid, scores.value), {}
+            return proximal.Targets(scores.valid, scores.value), {}
 
     task = TASKS["Hallway"]
     settings = BehaviorSettings(**{**FROZEN, "hyperparameters": {"batch_size": 48, "buffer_size": 400}})

@@ -10,11 +10,11 @@ import pytest
 
 import jaxagents
 from jaxagents.algos.batch import Batch, Outcomes
-from jaxagents.algos.ppo import Coefficients
+from jaxagents.algos.proximal import Coefficients
 from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.env import BuiltinEnvironment
 from jaxagents.env.builtin import TASKS
-from jaxagents.env.builtin.task import Outcome, Scene, View
+from jaxagents.env.builtin.task import Outcome, Scene, Task, View
 from jaxagents.run.assemble import assemble
 from jaxagents.run.checkpoint import Checkpoint
 from jaxagents.run.device_program import DeviceProgram
@@ -38,11 +38,11 @@ VALUES = STRENGTH * np.linalg.solve(np.eye(6) - GAMMA * np.eye(6)[NEXT] * ~TERMI
 
 
 @dataclasses.dataclass(frozen=True)
-class Chain:
+class Chain(Task):
     arenas: ClassVar = 64
     behaviors: ClassVar = {NAME: vector_spec([6], 1)}
 
-    def reset(self, key):
+    def reset(self, key, parameters):
         return jax.random.randint(key, (1,), 0, 6)
 
     def observe(self, state):
@@ -64,13 +64,13 @@ class ChainWithoutChoice(Chain):
 
 
 @dataclasses.dataclass(frozen=True)
-class Bandit:
+class Bandit(Task):
     """Aim at ±0.5 as the sign says. Higher choices pay more, but the highest is forbidden when the sign is plus."""
 
     arenas: ClassVar = 64
     behaviors: ClassVar = {NAME: vector_spec([1], 1, (3,))}
 
-    def reset(self, key):
+    def reset(self, key, parameters):
         return jax.random.rademacher(key, (1,), jnp.float32)
 
     def observe(self, sign):

@@ -10,7 +10,7 @@ from jaxagents.algos.batch import Decision
 from jaxagents.env.source import Report
 from jaxagents.run.cameras import CameraWatch
 from jaxagents.run.checkpoint import to_arrays
-from jaxagents.run.collector import Collector
+from jaxagents.run.collector import Collector, TeamReport
 from jaxagents.run.replay import Replay
 from jaxagents.run.store import Store
 from tests.run.test_host_driver import TINY, drive, steps
@@ -26,14 +26,14 @@ def contents(store, replay):
 
 def test_a_replay_that_overflows_keeps_sequences_whole_and_survives_a_file():
     """Each agent observes a count of its own, and remembers the next one."""
-    rng, collector = np.random.default_rng(0), Collector(SPEC, 6, memory_size=2, piece_length=4)
+    rng, collector = np.random.default_rng(0), Collector(Store(SPEC, 2, 2), 6, piece_length=4)
     replay, counts, evictions = Replay(collector.store, 200, 4), np.arange(5)[:, None] * 10_000.0, 0
     for _ in range(500):
         ended = np.flatnonzero(rng.random(5) < 0.1)
-        collector.end(0, "A", ending(ended, counts[ended]))
+        terminals = ending(ended, counts[ended])
         counts[ended] += 2
         decision = Decision(ActionTuple(counts), None, counts, None, np.tile(counts + 1, 2))
-        collector.decide(0, "A", deciding(range(5), counts), np.zeros((5, 0)), decision)
+        collector.record(TeamReport(0, 0, deciding(range(5), counts), terminals), (np.zeros((5, 0)), decision))
         counts += 1
         if collector.closed_rows and replay.add(collector.take_closed()):
             collector.sweep(replay.rows_in_use())
@@ -45,7 +45,7 @@ def test_a_replay_that_overflows_keeps_sequences_whole_and_survives_a_file():
     assert evictions > 20 and collector.store.rows.capacity < 400 and (obs % 10_000).min() > 400
 
     replay.save(Path("replay"))
-    loaded = Replay(store := Store(SPEC, 2), 200, 4)
+    loaded = Replay(store := Store(SPEC, 2, 2), 200, 4)
     loaded.load(Path("replay"))
     np.testing.assert_equal(contents(store, loaded), contents(collector.store, replay))
     for other, words in ((Replay(store, 200, 3), "sequence_length"), (Replay(Store(SPEC), 200, 4), "column memory")):

@@ -6,6 +6,7 @@ from typing import Any
 
 from jaxagents.env.base_env import BaseEnv, BehaviorName
 from jaxagents.env.source import Lost, Reply, Report, require_finite, to_stored
+from jaxagents.env.stepped import SteppedEnv
 from jaxagents.errors import UnityCommunicatorStoppedException, UnityObservationException
 from jaxagents.specs import BehaviorSpec
 
@@ -24,6 +25,8 @@ class BaseEnvSource:
     def poll(self, timeout: float) -> list[Report | Lost]:
         if self._reply is None:
             return [Report(0, {}, fresh=True)]
+        if self._reply.parameters and isinstance(self._env, SteppedEnv):
+            self._env.receive_parameters(self._reply.parameters)
         for name, action in self._reply.actions.items():
             self._env.set_actions(name, action)
         try:

@@ -2,21 +2,27 @@
 
 from jaxagents.env.builtin.ball import Ball, HardBall
 from jaxagents.env.builtin.basic import Basic
+from jaxagents.env.builtin.dungeon_escape import DungeonEscape
 from jaxagents.env.builtin.food_collector import FoodCollector
 from jaxagents.env.builtin.grid_world import GridWorld
 from jaxagents.env.builtin.hallway import Hallway
+from jaxagents.env.builtin.soccer_twos import SoccerTwos
 from jaxagents.env.builtin.sorter import Sorter
 from jaxagents.env.builtin.task import Task
+from jaxagents.env.builtin.wall_jump import WallJump
 from jaxagents.errors import UnityEnvironmentException
 
 TASKS: dict[str, Task] = {
     "3DBall": Ball(),
     "3DBallHard": HardBall(),
     "Basic": Basic(),
+    "DungeonEscape": DungeonEscape(),
     "FoodCollector": FoodCollector(),
     "GridWorld": GridWorld(),
     "Hallway": Hallway(),
+    "SoccerTwos": SoccerTwos(),
     "Sorter": Sorter(),
+    "WallJump": WallJump(),
 }
 
 

@@ -7,14 +7,16 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxagents.env.builtin.task import Outcome, View, vector_sensor
+from jaxagents.env.builtin.task import Outcome, Task, Values, View, vector_sensor
 from jaxagents.specs import ActionSpec, ActionTuple, BehaviorSpec
 
 NAME, HARD_NAME = "3DBall?team=0", "3DBallHard?team=0"
 FRAMES, FRAME_SIZE = 9, 5
 X, Y, Z, W = range(4)
 TICK_SECONDS, TICKS_PER_DECISION, MAX_DECISIONS = 0.02, 5, 1000
-GRAVITY, REST_HEIGHT = 9.81, 3.0
+PLATE_HEIGHT = 2.5  # Of its surface, above its centre.
+DRAG = 0.01  # The air's, in kg/s on a ball of diameter 1. Without it, mass would not matter.
+PARAMETERS = {"mass": 1.0, "gravity": 9.81, "scale": 1.0}
 ROLLING = 5 / 7  # A solid sphere's share of the acceleration with which it would slide.
 
 
@@ -23,19 +25,22 @@ class BallState(NamedTuple):
     position: jax.Array  # The ball's, relative to the plate's centre.
     velocity: jax.Array
     decisions: jax.Array
+    parameters: Values
 
 
 @dataclass(frozen=True)
-class Ball:
+class Ball(Task):
     """Tilt the plate about z and x. Each decision pays 0.1 and dropping the ball costs 1, so the best is 100."""
 
     arenas: ClassVar = 12
+    parameters: ClassVar = PARAMETERS
     behaviors: ClassVar = {NAME: BehaviorSpec([vector_sensor(8)], ActionSpec.create_continuous(2))}
 
-    def reset(self, key: jax.Array) -> BallState:
+    def reset(self, key: jax.Array, parameters: Values) -> BallState:
         tilt_x, tilt_z, x, z = jax.random.uniform(key, (4,), minval=-1, maxval=1)
         rotation = _turn(_turn(jnp.array([0.0, 0.0, 0.0, 1.0]), X, 10 * tilt_x), Z, 10 * tilt_z)
-        return BallState(rotation, jnp.array([1.5 * x, 4.0, 1.5 * z]), jnp.zeros(3), jnp.int32(0))
+        parameters = {name: jnp.float32(value) for name, value in parameters.items()}
+        return BallState(rotation, jnp.array([1.5 * x, 4.0, 1.5 * z]), jnp.zeros(3), jnp.int32(0), parameters)
 
     def observe(self, state: BallState) -> dict[str, View]:
         obs = jnp.hstack([state.rotation[Z], state.rotation[X], state.position, state.velocity])
@@ -51,16 +56,17 @@ class Ball:
 
 
 @dataclass(frozen=True)
-class HardBall:
+class HardBall(Task):
     """The same without velocities, which have to be read from the last nine frames, oldest first."""
 
     arenas: ClassVar = 12
+    parameters: ClassVar = PARAMETERS
     behaviors: ClassVar = {
         HARD_NAME: BehaviorSpec([vector_sensor(FRAMES * FRAME_SIZE)], ActionSpec.create_continuous(2))
     }
 
-    def reset(self, key: jax.Array) -> tuple[BallState, jax.Array]:
-        return _with_frame(Ball().reset(key), jnp.zeros(FRAMES * FRAME_SIZE))
+    def reset(self, key: jax.Array, parameters: Values) -> tuple[BallState, jax.Array]:
+        return _with_frame(Ball().reset(key, parameters), jnp.zeros(FRAMES * FRAME_SIZE))
 
     def observe(self, state: tuple[BallState, jax.Array]) -> dict[str, View]:
         return {HARD_NAME: View((state[1][None],), jnp.zeros((1, 0), bool))}
@@ -89,12 +95,14 @@ def _tick(state: BallState, action: jax.Array) -> BallState:
     x, y, z, w = rotation = rotation / jnp.linalg.norm(rotation)
     up = jnp.array([2 * (x * y - z * w), 1 - 2 * (x * x + z * z), 2 * (y * z + x * w)])
 
-    fall = jnp.array([0, -GRAVITY * TICK_SECONDS, 0])
-    flying = state.velocity + fall
-    rolling = state.velocity + ROLLING * fall
+    mass, gravity, scale = (state.parameters[name] for name in PARAMETERS)
+    rest_height, fall = PLATE_HEIGHT + scale / 2, jnp.array([0, -gravity * TICK_SECONDS, 0])
+    slowed = state.velocity / (1 + TICK_SECONDS * DRAG * scale**2 / jnp.maximum(mass, 1e-6))
+    flying = slowed + fall
+    rolling = slowed + ROLLING * fall
     rolling -= jnp.sum(rolling * up) * up
-    touching = jnp.sum((state.position + TICK_SECONDS * flying) * up) <= REST_HEIGHT
+    touching = jnp.sum((state.position + TICK_SECONDS * flying) * up) <= rest_height
     velocity = jnp.where(touching, rolling, flying)
     position = state.position + TICK_SECONDS * velocity
-    position = position.at[Y].add(touching * (REST_HEIGHT - jnp.sum(position * up)) / up[Y])
+    position = position.at[Y].add(touching * (rest_height - jnp.sum(position * up)) / up[Y])
     return state._replace(rotation=rotation, position=position, velocity=velocity)

@@ -7,7 +7,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from jaxagents.env.builtin.task import Outcome, View, vector_sensor
+from jaxagents.env.builtin.task import Outcome, Task, Values, View, vector_sensor
 from jaxagents.specs import ActionSpec, ActionTuple, BehaviorSpec
 
 NAME = "Basic?team=0"
@@ -15,13 +15,13 @@ CELLS, START, SMALL_GOAL, LARGE_GOAL = 20, 10, 7, 17
 
 
 @dataclass(frozen=True)
-class Basic:
+class Basic(Task):
     """Stay, go left or go right, at 0.01 a decision. The near goal pays 0.1 and the far one 1, so the best is 0.93."""
 
     arenas: ClassVar = 1
     behaviors: ClassVar = {NAME: BehaviorSpec([vector_sensor(CELLS, "Basic")], ActionSpec.create_discrete([3]))}
 
-    def reset(self, key: jax.Array) -> jax.Array:
+    def reset(self, key: jax.Array, parameters: Values) -> jax.Array:
         return jnp.full(1, START, jnp.int32)
 
     def observe(self, cell: jax.Array) -> dict[str, View]:

@@ -9,14 +9,15 @@ import numpy as np
 
 from jaxagents.env.base_env import BehaviorMapping, BehaviorName, DecisionSteps, Steps, TerminalSteps
 from jaxagents.env.builtin import find_task
-from jaxagents.env.builtin.task import Outcome, Scene, SceneState, Task, View
+from jaxagents.env.builtin.task import Outcome, Samplers, Scene, SceneState, Task, View
+from jaxagents.env.parameters import Parameters
 from jaxagents.env.stepped import SteppedEnv
 from jaxagents.specs import ActionTuple
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _reset(scene: Scene, key: jax.Array) -> tuple[SceneState, Any]:
-    state = scene.reset(key)
+def _reset(scene: Scene, key: jax.Array, samplers: Samplers) -> tuple[SceneState, Any]:
+    state = scene.reset(key, samplers)
     return state, (state.present, scene.observe(state), {}, {})
 
 
@@ -38,16 +39,19 @@ class BuiltinEnvironment(SteppedEnv):
     def __init__(self, task: str | Task, seed: int = 0, num_areas: int = 1) -> None:
         super().__init__()
         self._scene = Scene(find_task(task) if isinstance(task, str) else task, num_areas)
-        self._state, _ = _reset(self._scene, jax.random.PRNGKey(seed))
+        self._state, _ = _reset(self._scene, jax.random.PRNGKey(seed), {})
         self._present: dict[str, np.ndarray] = {}
 
     @property
     def behavior_specs(self) -> BehaviorMapping:
         return BehaviorMapping(self._scene.task.behaviors)
 
+    def receive_parameters(self, parameters: Parameters) -> None:
+        self._state = self._state._replace(samplers={**self._state.samplers, **self._scene.samplers(parameters)})
+
     def _advance(self, actions: Mapping[BehaviorName, ActionTuple] | None) -> Mapping[BehaviorName, Steps]:
         if actions is None:
-            self._state, seen = _reset(self._scene, self._state.key)
+            self._state, seen = _reset(self._scene, self._state.key, self._state.samplers)
         else:
             padded = {name: self._for_all_slots(name, actions.get(name)) for name in self.behavior_specs}
             self._state, seen = _step(self._scene, self._state, padded)
@@ -69,16 +73,16 @@ class BuiltinEnvironment(SteppedEnv):
     def _batches(self, name: str, ids: np.ndarray, view: View, outcome: Outcome, last_view: View) -> Steps:
         ended = np.asarray(outcome.terminated | outcome.truncated)
 
-        def columns(rows: np.ndarray, view: View, reward: Any) -> dict[str, Any]:
-            count = rows.sum()
-            groups = {"group_id": np.zeros(count, np.int32), "group_reward": np.zeros(count, np.float32)}
-            return {"obs": [obs[rows] for obs in view.obs], "reward": reward[rows], "agent_id": ids[rows], **groups}
-
         present, spec = self._present[name], self.behavior_specs[name].action_spec
+        group_ids = (1 + ids - (ids - ids[0]) % (len(ids) // self._scene.copies)) * np.int32(self._scene.task.grouped)
+        group_reward = np.zeros_like(outcome.reward) if outcome.group_reward is None else outcome.group_reward
+
+        def columns(rows: np.ndarray, view: View, paid: np.ndarray) -> dict[str, Any]:
+            agents = {"obs": [obs[rows] for obs in view.obs], "agent_id": ids[rows], "group_id": group_ids[rows]}
+            return agents | {"reward": (outcome.reward * paid)[rows], "group_reward": (group_reward * paid)[rows]}
+
         action_mask = [np.asarray(view.action_mask)[present, branch] for branch in spec.branch_slices] or None
         return (
-            DecisionSteps(action_mask=action_mask, **columns(present, view, outcome.reward * ~ended)),
-            TerminalSteps(
-                interrupted=np.asarray(outcome.truncated)[ended], **columns(ended, last_view, outcome.reward)
-            ),
+            DecisionSteps(action_mask=action_mask, **columns(present, view, ~ended)),
+            TerminalSteps(interrupted=np.asarray(outcome.truncated)[ended], **columns(ended, last_view, ended)),
         )

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxagents.env.builtin.task import Outcome, View, vector_sensor
+from jaxagents.env.builtin.task import Outcome, Task, Values, View, vector_sensor
 from jaxagents.specs import ActionSpec, ActionTuple, BehaviorSpec
 
 NAME = "FoodCollector?team=0"
@@ -22,7 +22,7 @@ class FoodState(NamedTuple):
 
 
 @dataclass(frozen=True)
-class FoodCollector:
+class FoodCollector(Task):
     """Move (continuous), then eat or shoot (discrete) an item within reach, after which another appears.
 
     Eating food or shooting poison pays 1, and the reverse costs 0.5.
@@ -31,7 +31,7 @@ class FoodCollector:
     arenas: ClassVar = 16
     behaviors: ClassVar = {NAME: BehaviorSpec([vector_sensor(3)], ActionSpec.create_hybrid(2, [2]))}
 
-    def reset(self, key: jax.Array) -> FoodState:
+    def reset(self, key: jax.Array, parameters: Values) -> FoodState:
         key, item_key = jax.random.split(key)
         draws = jax.random.uniform(item_key, (3,), minval=-1, maxval=1)
         return FoodState(draws[:2], draws[2] > 0, jnp.int32(0), key)
@@ -41,7 +41,7 @@ class FoodCollector:
 
     def step(self, state: FoodState, actions: Mapping[str, ActionTuple]) -> tuple[FoodState, dict[str, Outcome]]:
         offset = jnp.clip(state.offset - SPEED * jnp.clip(actions[NAME].continuous[0], -1, 1), -1.5, 1.5)
-        reached, fresh = jnp.linalg.norm(offset) < REACH, self.reset(state.key)
+        reached, fresh = jnp.linalg.norm(offset) < REACH, self.reset(state.key, {})
         reward = reached * jnp.where(actions[NAME].discrete[0, 0] == state.poison, 1.0, -0.5)
         offset, poison = jnp.where(reached, fresh.offset, offset), jnp.where(reached, fresh.poison, state.poison)
         state = FoodState(offset, poison, state.decisions + 1, fresh.key)

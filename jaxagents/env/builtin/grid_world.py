@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxagents.env.builtin.task import Outcome, View, vector_sensor
+from jaxagents.env.builtin.task import Outcome, Task, Values, View, vector_sensor
 from jaxagents.specs import ActionSpec, ActionTuple, BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
 
 NAME = "GridWorld?team=0"
@@ -24,7 +24,7 @@ class GridState(NamedTuple):
 
 
 @dataclass(frozen=True)
-class GridWorld:
+class GridWorld(Task):
     """The goal sensor names the target that pays 1; the other costs 1, and a decision 0.01. Walls are masked."""
 
     arenas: ClassVar = 16
@@ -38,7 +38,7 @@ class GridWorld:
         )
     }
 
-    def reset(self, key: jax.Array) -> GridState:
+    def reset(self, key: jax.Array, parameters: Values) -> GridState:
         draws = jax.random.uniform(key, (1 + SIDE * SIDE,))
         cells = jnp.stack(jnp.divmod(jnp.argsort(draws[1:])[:3], SIDE), axis=1)
         return GridState(cells, jnp.int32(draws[0] < 0.5), jnp.int32(0))

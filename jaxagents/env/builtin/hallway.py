@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxagents.env.builtin.task import Outcome, View, vector_sensor
+from jaxagents.env.builtin.task import Outcome, Task, Values, View, vector_sensor
 from jaxagents.specs import ActionSpec, ActionTuple, BehaviorSpec
 
 NAME = "Hallway?team=0"
@@ -21,7 +21,7 @@ class HallwayState(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Hallway:
+class Hallway(Task):
     """Walk on, or try door 0 or 1, which open only in the last cell. A sign in the first cell names the right one.
 
     That door pays 1, the other costs 1, and a decision 0.01: the best is 0.95, and without memory -0.05.
@@ -30,7 +30,7 @@ class Hallway:
     arenas: ClassVar = 16
     behaviors: ClassVar = {NAME: BehaviorSpec([vector_sensor(CELLS + 2)], ActionSpec.create_discrete([3]))}
 
-    def reset(self, key: jax.Array) -> HallwayState:
+    def reset(self, key: jax.Array, parameters: Values) -> HallwayState:
         return HallwayState(jnp.int32(0), jnp.int32(jax.random.bernoulli(key)), jnp.int32(0))
 
     def observe(self, state: HallwayState) -> dict[str, View]:

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxagents.env.builtin.task import Outcome, View
+from jaxagents.env.builtin.task import Outcome, Task, Values, View
 from jaxagents.specs import ActionSpec, ActionTuple, BehaviorSpec, DimensionProperty, ObservationSpec
 
 NAME = "Sorter?team=0"
@@ -25,7 +25,7 @@ class SorterState(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sorter:
+class Sorter(Task):
     """Two to four tiles, each an entity with a number and a place. Name the place of the lowest, and it goes.
 
     Clearing them all pays 1 in equal parts; a mistake ends the episode.
@@ -38,7 +38,7 @@ class Sorter:
         )
     }
 
-    def reset(self, key: jax.Array) -> SorterState:
+    def reset(self, key: jax.Array, parameters: Values) -> SorterState:
         draws = jax.random.uniform(key, (NUMBERS + PLACES + 1,))
         count = 2 + jnp.int32(draws[-1] * (PLACES - 1))
         numbers, places = jnp.argsort(draws[:NUMBERS])[:PLACES], jnp.argsort(draws[NUMBERS:-1])

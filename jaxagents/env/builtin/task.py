@@ -1,13 +1,20 @@
 """What a pure JAX task is, and how many copies of one run side by side without end."""
 
+import abc
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
 
+from jaxagents.env.builtin.samplers import Sampler
+from jaxagents.env.parameters import Parameters
 from jaxagents.specs import ActionTuple, Array, BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
+
+Values: TypeAlias = Mapping[str, Any]  # One number for each of a task's parameters.
+Samplers: TypeAlias = Mapping[str, Sampler]
 
 
 class View(NamedTuple):
@@ -23,6 +30,7 @@ class Outcome(NamedTuple):
     reward: Array
     terminated: Array
     truncated: Array
+    group_reward: Any = None  # If the task is `grouped`.
 
     @classmethod
     def alone(cls, reward: Any, terminated: Any, out_of_time: Any) -> Self:
@@ -34,25 +42,25 @@ def vector_sensor(size: int, name: str = "", kind: ObservationType = Observation
     return ObservationSpec((size,), (DimensionProperty.NONE,), kind, name or f"VectorSensor_size{size}")
 
 
-class Task(Protocol):
+class Task(abc.ABC):
     """One arena with a fixed number of agent slots for each behavior and team. Hashable, and free of state.
 
     An agent whose episode ends is absent until every agent's has; then the arena starts again.
     """
 
-    @property
-    def behaviors(self) -> Mapping[str, BehaviorSpec]:
-        """By name, with the team suffix."""
+    behaviors: ClassVar[Mapping[str, BehaviorSpec]]  # By name, with the team suffix.
+    arenas: ClassVar[int]  # How many copies make up one training area.
+    parameters: ClassVar[Mapping[str, float]] = {}  # With their defaults. They are drawn as an arena starts.
+    grouped: ClassVar[bool] = False  # Whether each team in an arena is a group.
 
-    @property
-    def arenas(self) -> int:
-        """How many copies make up one training area."""
+    @abc.abstractmethod
+    def reset(self, key: jax.Array, parameters: Values) -> Any:
+        """A first state. A task keeps in it the parameters that it needs later, and a key if it draws more numbers."""
 
-    def reset(self, key: jax.Array) -> Any:
-        """A first state. A task that draws numbers later keeps a key in its state."""
-
+    @abc.abstractmethod
     def observe(self, state: Any) -> dict[str, View]: ...
 
+    @abc.abstractmethod
     def step(self, state: Any, actions: Mapping[str, ActionTuple]) -> tuple[Any, dict[str, Outcome]]: ...
 
 
@@ -60,6 +68,7 @@ class SceneState(NamedTuple):
     arenas: Any  # The task's state, with a leading axis of copies.
     present: dict[str, jax.Array]  # [B] for each behavior.
     key: jax.Array
+    samplers: Samplers  # For the parameters that are not at their defaults.
 
 
 @dataclass(frozen=True)
@@ -76,9 +85,18 @@ class Scene:
     def agents(self, behavior: str) -> int:
         return len(jax.eval_shape(self.reset, jax.ShapeDtypeStruct((2,), jnp.uint32)).present[behavior])
 
-    def reset(self, key: jax.Array) -> SceneState:
-        keys = jax.random.split(key, self.copies + 1)
-        state = SceneState(jax.vmap(self.task.reset)(keys[1:]), {}, keys[0])
+    def samplers(self, parameters: Parameters) -> Samplers:
+        """As in Unity, a parameter that the task does not read has no effect."""
+        return {name: Sampler.of(each) for name, each in parameters.items() if name in self.task.parameters}
+
+    def reset(self, key: jax.Array, samplers: Samplers | None = None) -> SceneState:
+        keys, given = jax.random.split(key, self.copies + 1), samplers or {}
+
+        def start(key: jax.Array) -> Any:
+            key, draw_key = jax.random.split(key) if given else (key, key)
+            return self.task.reset(key, {**self.task.parameters, **{n: s.draw(draw_key) for n, s in given.items()}})
+
+        state = SceneState(jax.vmap(start)(keys[1:]), {}, keys[0], given)
         views = self.observe(state)
         return state._replace(present={name: jnp.ones(len(view.obs[0]), bool) for name, view in views.items()})
 
@@ -91,21 +109,25 @@ class Scene:
         """The next state; the outcomes, empty for absent agents; and the views from before any arena restarted."""
         arenas, outcomes = jax.vmap(self.task.step)(state.arenas, self._split(actions))
         outcomes = {
-            name: Outcome(*(jnp.where(state.present[name], part, jnp.zeros_like(part)) for part in outcome))
+            name: jax.tree.map(functools.partial(_where_present, state.present[name]), outcome)
             for name, outcome in _merge(outcomes).items()
         }
         present = self._split(
             {name: state.present[name] & ~o.terminated & ~o.truncated for name, o in outcomes.items()}
         )
         empty = ~jnp.concatenate(list(present.values()), axis=1).any(axis=1)
-        fresh = self.reset(state.key)
+        fresh = self.reset(state.key, state.samplers)
         restart = jax.vmap(lambda over, new, old: jax.tree.map(lambda a, b: jnp.where(over, a, b), new, old))
         next_arenas, present = restart(empty, (fresh.arenas, self._split(fresh.present)), (arenas, present))
         last_views = self.observe(state._replace(arenas=arenas))
-        return SceneState(next_arenas, _merge(present), fresh.key), outcomes, last_views
+        return SceneState(next_arenas, _merge(present), fresh.key, state.samplers), outcomes, last_views
 
     def _split(self, tree: Any) -> Any:
         return jax.tree.map(lambda x: x.reshape(self.copies, len(x) // self.copies, *x.shape[1:]), tree)
+
+
+def _where_present(present: jax.Array, values: jax.Array) -> jax.Array:
+    return jnp.where(present, values, jnp.zeros_like(values))
 
 
 def _merge(tree: Any) -> Any:

@@ -3,10 +3,11 @@
 import enum
 import uuid
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
-from jaxagents.env.unity.side_channel import IncomingMessage, OutgoingMessage, SideChannel
+from jaxagents.env.parameters import Distribution, Parameters
+from jaxagents.env.unity.side_channel import IncomingMessage, OutgoingMessage, SideChannel, SideChannels
 from jaxagents.errors import UnityCommunicationException, UnitySideChannelException
 
 
@@ -74,31 +75,58 @@ class EngineConfigurationChannel(_ToUnity):
         self.set_configuration_parameters(*config)
 
 
+_PARAMETERS_ID = uuid.UUID("534c891e-810f-11ea-a9d0-822485860400")
+_CONSTANT, _SAMPLER = range(2)
+_SAMPLER_KINDS = ("uniform", "gaussian", "multirangeuniform")
+
+
 class EnvironmentParametersChannel(_ToUnity):
     """Sets the values that a scene reads from `Academy.Instance.EnvironmentParameters`. Unity draws the samples."""
 
-    _CONSTANT, _SAMPLER = range(2)
-    _UNIFORM, _GAUSSIAN, _MULTIRANGE = range(3)
-
     def __init__(self) -> None:
-        super().__init__(uuid.UUID("534c891e-810f-11ea-a9d0-822485860400"))
+        super().__init__(_PARAMETERS_ID)
 
     def set_float_parameter(self, key: str, value: float) -> None:
-        self.queue_message_to_send(_message(key, self._CONSTANT, float(value)))
+        self._set(key, Distribution("constant", (value,)))
 
     def set_uniform_sampler_parameters(self, key: str, min_value: float, max_value: float, seed: int) -> None:
-        self._set_sampler(key, seed, self._UNIFORM, float(min_value), float(max_value))
+        self._set(key, Distribution("uniform", (min_value, max_value), seed))
 
     def set_gaussian_sampler_parameters(self, key: str, mean: float, st_dev: float, seed: int) -> None:
-        self._set_sampler(key, seed, self._GAUSSIAN, float(mean), float(st_dev))
+        self._set(key, Distribution("gaussian", (mean, st_dev), seed))
 
     def set_multirangeuniform_sampler_parameters(
         self, key: str, intervals: Sequence[tuple[float, float]], seed: int
     ) -> None:
-        self._set_sampler(key, seed, self._MULTIRANGE, [edge for interval in intervals for edge in interval])
+        self._set(key, Distribution("multirangeuniform", tuple(end for pair in intervals for end in pair), seed))
 
-    def _set_sampler(self, key: str, seed: int, kind: int, *numbers: float | list[float]) -> None:
-        self.queue_message_to_send(_message(key, self._SAMPLER, int(seed), kind, *numbers))
+    def _set(self, key: str, distribution: Distribution) -> None:
+        kind, numbers = distribution.kind, list(map(float, distribution.numbers))
+        head = (_CONSTANT,) if kind == "constant" else (_SAMPLER, int(distribution.seed), _SAMPLER_KINDS.index(kind))
+        self.queue_message_to_send(_message(key, *head, *([numbers] if kind == "multirangeuniform" else numbers)))
+
+
+def encode_parameters(parameters: Parameters) -> bytes:
+    channel = EnvironmentParametersChannel()
+    for key, distribution in parameters.items():
+        channel._set(key, distribution)
+    return SideChannels([channel]).pack()
+
+
+class ParametersListener(SideChannel):
+    """A player's end of `EnvironmentParametersChannel`."""
+
+    def __init__(self, receive: Callable[[Parameters], None]) -> None:
+        super().__init__(_PARAMETERS_ID)
+        self._receive = receive
+
+    def on_message_received(self, msg: IncomingMessage) -> None:
+        key = msg.read_string()
+        if msg.read_int32() == _CONSTANT:
+            return self._receive({key: Distribution("constant", (msg.read_float32(),))})
+        seed, kind = msg.read_int32(), _SAMPLER_KINDS[msg.read_int32()]
+        numbers = msg.read_float32_list() if kind == "multirangeuniform" else [msg.read_float32(), msg.read_float32()]
+        self._receive({key: Distribution(kind, tuple(numbers), seed)})
 
 
 class StatsAggregationMethod(enum.Enum):

@@ -9,6 +9,7 @@ import numpy as np
 from jaxagents.env.base_env import DecisionSteps, Steps, TerminalSteps
 from jaxagents.env.source import Reply, require_finite
 from jaxagents.env.unity import protocol
+from jaxagents.env.unity.channels import encode_parameters
 from jaxagents.env.unity.images import MAX_IMAGE_VALUES, ImageLayout, decode_png
 from jaxagents.errors import UnityCommunicationException, UnityObservationException
 from jaxagents.specs import ActionSpec, BehaviorSpec, ObservationSpec
@@ -130,7 +131,7 @@ def encode_reply(reply: Reply, *, deprecated_actions: bool = False) -> bytes:
     message = envelope.to_player.reply
     message.SetInParent()  # Unity needs it even when it is empty.
     message.command = protocol.RESET if reply.reset else protocol.STEP
-    message.side_channel = reply.side_channel
+    message.side_channel = reply.side_channel + (encode_parameters(reply.parameters) if reply.parameters else b"")
     for name, action in reply.actions.items():
         add = message.actions[name].entries.add
         for continuous, discrete in zip(np.asarray(action.continuous, "<f4"), action.discrete.tolist(), strict=True):

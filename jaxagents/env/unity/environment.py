@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from jaxagents.env.base_env import BehaviorMapping, BehaviorName, Steps
+from jaxagents.env.parameters import Parameters
 from jaxagents.env.source import Lost, Reply, Report
 from jaxagents.env.stepped import SteppedEnv
 from jaxagents.env.unity import protocol
@@ -80,6 +81,7 @@ class UnityEnvironment(SteppedEnv):
         self._source = UnitySource([launch], timeout_wait)
         self._failure: UnityException | None = None
         self._player_waits = False
+        self._parameters: Parameters = {}
         atexit.register(self._source.close)
         try:
             self._receive()
@@ -97,13 +99,17 @@ class UnityEnvironment(SteppedEnv):
         atexit.unregister(self._source.close)
         self._source.close()
 
+    def receive_parameters(self, parameters: Parameters) -> None:
+        self._parameters = {**self._parameters, **parameters}
+
     def _advance(self, actions: Mapping[BehaviorName, ActionTuple] | None) -> Mapping[BehaviorName, Steps]:
         if not self._player_waits:  # The last call failed, or was interrupted after it had sent its actions.
             report = self._receive()
             if actions is not None:
                 return report.steps
         self._player_waits = False
-        self._source.send(0, Reply(actions or {}, self._channels.pack(), reset=actions is None))
+        self._source.send(0, Reply(actions or {}, self._channels.pack(), actions is None, self._parameters))
+        self._parameters = {}
         return self._receive().steps
 
     def _receive(self) -> Report:

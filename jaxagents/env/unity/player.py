@@ -9,8 +9,11 @@ import numpy as np
 
 from jaxagents.env.base_env import BaseEnv, DecisionSteps, TerminalSteps
 from jaxagents.env.source import to_stored
+from jaxagents.env.stepped import SteppedEnv
 from jaxagents.env.unity import protocol
+from jaxagents.env.unity.channels import ParametersListener
 from jaxagents.env.unity.images import encode_png
+from jaxagents.env.unity.side_channel import SideChannels
 from jaxagents.errors import UnityEnvironmentException
 from jaxagents.specs import ActionSpec, ActionTuple, BehaviorSpec
 
@@ -50,8 +53,11 @@ def _request(**fields: Any) -> Any:
 
 def _serve(env: BaseEnv, call: Callable[[Any], Any]) -> None:
     announced: set[str] = set()
+    listeners = [ParametersListener(env.receive_parameters)] if isinstance(env, SteppedEnv) else []
+    channels = SideChannels(listeners, warn_of_others=False)
     answer, started = call(_request()), False
     while answer.header.status == protocol.OK and (reply := answer.to_player.reply).command != protocol.QUIT:
+        channels.unpack(reply.side_channel)
         if reply.command == protocol.RESET or not started:
             env.reset()
         else:

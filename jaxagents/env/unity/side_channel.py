@@ -105,7 +105,8 @@ class SideChannel(abc.ABC):
 class SideChannels:
     """The channels of one player, to and from the bytes on the wire."""
 
-    def __init__(self, channels: Iterable[SideChannel]) -> None:
+    def __init__(self, channels: Iterable[SideChannel], *, warn_of_others: bool = True) -> None:
+        self._warn_of_others = warn_of_others
         self._channels: dict[bytes, SideChannel] = {}
         self._unknown: set[bytes] = set()
         for channel in channels:
@@ -132,6 +133,6 @@ class SideChannels:
             start = body + size
             if key in self._channels:
                 self._channels[key].on_message_received(IncomingMessage(data[body:start]))
-            elif key not in self._unknown:
+            elif self._warn_of_others and key not in self._unknown:
                 self._unknown.add(key)
                 logger.warning(f"Nothing listens on side channel {uuid.UUID(bytes_le=key)}; its messages are skipped.")

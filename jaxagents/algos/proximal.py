@@ -1,0 +1,94 @@
+"""What PPO and POCA share: the clipped actor loss (Schulman et al. 2017) with ML-Agents' maths, and its targets."""
+
+import abc
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from jaxagents.algos.algorithm import Algorithm
+from jaxagents.algos.batch import Batch
+from jaxagents.algos.learning import LearnerState, Metrics, gradient_step
+from jaxagents.algos.returns import Scores, lambda_returns, masked_mean, standardize
+from jaxagents.nets.actions import ActionDistribution
+from jaxagents.specs import Array
+
+
+class Coefficients(NamedTuple):
+    """The numbers that a schedule can move and `vmap` can sweep."""
+
+    learning_rate: Any
+    beta: Any  # The weight of entropy.
+    epsilon: Any  # Half the width of the clipping interval.
+    lambd: Any
+    gamma: Any  # [K]
+    strength: Any  # [K]
+    max_grad_norm: Any = None
+
+
+class Targets(NamedTuple):
+    advantage: Array  # [T, B], standardised over the whole buffer.
+    returns: Array  # [T, B, K]
+    baseline: Any = None  # [T, B, K], as it was scored, if the algorithm has one.
+
+
+def clipped_policy_loss(
+    log_prob: Array, old_log_prob: Array, advantage: Array, valid: Array, epsilon: Any
+) -> jax.Array:
+    """The surrogate of eq. 7, with one ratio for each action component rather than one for the joint action.
+
+    Args:
+        log_prob: [T, B, A] under the current policy.
+        old_log_prob: [T, B, A] under the policy that acted.
+        advantage: [T, B].
+        valid: [T, B] bool, False on padding.
+        epsilon: Half the width of the clipping interval.
+    """
+    chex.assert_equal_shape([log_prob, old_log_prob])
+    chex.assert_shape([advantage, valid], log_prob.shape[:2])
+    # Select before exp: an overflow on a padded row would turn the gradient into NaN.
+    ratio = jnp.exp(jnp.where(valid[..., None], log_prob - old_log_prob, 0.0))
+    advantage = advantage[..., None]
+    return -masked_mean(jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - epsilon, 1 + epsilon) * advantage), valid)
+
+
+@dataclass(frozen=True)
+class ProximalAlgorithm(Algorithm):
+    """A round of learning is `absorb`, `score` and `targets` over a buffer, then `update` on each minibatch."""
+
+    on_policy: ClassVar = True
+
+    @abc.abstractmethod
+    def loss(self, params: Any, state: LearnerState, batch: Batch, coefficients: Coefficients) -> tuple[Any, Metrics]:
+        """`actor_loss` plus the critic's."""
+
+    def targets(self, scores: Scores, coefficients: Coefficients) -> tuple[Targets, Metrics]:
+        """What `update` aims at, from the scores of a whole buffer in time order."""
+        returns = lambda_returns(scores, coefficients.gamma, coefficients.lambd)
+        expected = scores.value if scores.baseline is None else scores.baseline
+        advantage = standardize(jnp.mean(returns - expected, axis=-1), scores.valid)
+        metrics = {
+            f"Policy/{stream.capitalize()} {kind} Estimate": masked_mean(estimates[..., k], scores.valid)
+            for kind, estimates in (("Value", scores.value), ("Baseline", scores.baseline))
+            if estimates is not None
+            for k, stream in enumerate(self.streams)
+        }
+        metrics |= {
+            "Policy/Learning Rate": coefficients.learning_rate,
+            "Policy/Epsilon": coefficients.epsilon,
+            "Policy/Beta": coefficients.beta,
+        }
+        return Targets(advantage, returns, scores.baseline), metrics
+
+    def actor_loss(self, policy: ActionDistribution, batch: Batch, coefficients: Coefficients) -> tuple[Any, Metrics]:
+        log_prob, advantage = policy.log_prob(batch.action), batch.targets.advantage
+        policy_loss = clipped_policy_loss(log_prob, batch.log_prob, advantage, batch.valid, coefficients.epsilon)
+        loss = policy_loss - coefficients.beta * masked_mean(policy.entropy(), batch.valid)
+        return loss, {"Losses/Policy Loss": jnp.abs(policy_loss)}
+
+    def update(self, state: LearnerState, batch: Batch, coefficients: Coefficients) -> tuple[LearnerState, Metrics]:
+        return gradient_step(
+            self.optimizer, lambda params: self.loss(params, state, batch, coefficients), state, coefficients
+        )

@@ -1,0 +1,74 @@
+"""The network that estimates a group's return."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxagents.nets.actions import one_hot_branches
+from jaxagents.nets.attention import SetAttention, attention_layer, small_deviation
+from jaxagents.nets.body import Architecture, Body
+from jaxagents.nets.critic import value_heads
+from jaxagents.nets.layers import MLP
+from jaxagents.nets.memory import LSTM
+from jaxagents.specs import Array, BehaviorSpec
+
+
+class Mates(NamedTuple):
+    """The other members of each agent's group, [T, B, N, ...], in any order. Absent ones are finite padding."""
+
+    obs: tuple[Array, ...]
+    present: Array
+    action: Any = None  # Raw, and in force while the agent chose its own.
+
+    @property
+    def group_size(self) -> jax.Array:
+        return 1 + jnp.sum(self.present, axis=-1)
+
+
+class GroupCritic(nn.Module):
+    """One network for two sets: all members' observations give the value; with the mates' actions, the baseline."""
+
+    streams: tuple[str, ...]
+    spec: BehaviorSpec
+    architecture: Architecture
+
+    def setup(self) -> None:
+        widths, width = self.architecture.widths, self.architecture.widths[0]
+        self.body = Body(self.spec.observation_specs, self.architecture)  # Only its encoders are used.
+        self.observing, self.acting = attention_layer(width), attention_layer(width)
+        self.attention = SetAttention(width)
+        self.mlp = MLP(widths, self.architecture.activation, small_deviation(width))
+        self.lstm = LSTM(widths[-1], self.architecture.memory_size // 2)
+
+    @nn.compact
+    def __call__(
+        self, obs: Sequence[Array], mates: Mates, largest_group: Array, memory: Any = None, first: Array | None = None
+    ) -> tuple[jax.Array, jax.Array | None]:
+        """Estimates [T, B, S, streams] from normalised observations, and the memories [T, B, S · M] after them.
+
+        S counts the sets: the value's, then the baseline's if `mates` has actions. Each has its own part of `memory`,
+        which `LSTM` explains with `first`.
+        """
+        members = [jnp.concatenate([own[:, :, None], theirs], 2) for own, theirs in zip(obs, mates.obs, strict=True)]
+        encoded = jnp.concatenate(list(self.body.encode(members).values()), axis=-1)
+        sets = [self.observing(encoded)]
+        if mates.action is not None:
+            actions = [mates.action.continuous, *one_hot_branches(self.spec.action_spec, mates.action)]
+            acting = self.acting(jnp.concatenate([encoded[:, :, 1:], *actions], axis=-1))
+            sets.append(jnp.concatenate([sets[0][:, :, :1], acting], axis=2))
+        present = jnp.pad(mates.present, [(0, 0), (0, 0), (1, 0)], constant_values=True)
+        features, memories = self.mlp(self.attention(nn.swish(jnp.stack(sets, 2)), present[:, :, None])), None
+        shape = features.shape[:-1]
+        if size := self.architecture.memory_size:  # Each set is a sequence of its own.
+            features, memories = self.lstm(
+                features.reshape(len(features), math.prod(shape[1:]), -1),
+                memory.reshape(*memory.shape[:-2], -1, size),
+                None if first is None else jnp.repeat(first, len(sets), axis=1),
+            )
+            features, memories = features.reshape(*shape, -1), memories.reshape(*shape[:2], -1)
+        fullness = jnp.broadcast_to((2 * mates.group_size / largest_group - 1)[..., None, None], (*shape, 1))
+        return value_heads(jnp.concatenate([features, fullness], axis=-1), self.streams)[..., 0], memories

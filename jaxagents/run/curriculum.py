@@ -1,0 +1,168 @@
+"""Which lesson each environment parameter is in, and when it moves on."""
+
+import collections
+import itertools
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxagents.config.parameters import CompletionCriteria, Parameter
+from jaxagents.config.settings import RunSettings
+from jaxagents.env.parameters import Distribution, Parameters
+from jaxagents.errors import ConfigError
+from jaxagents.log import logger
+from jaxagents.run import statistics
+from jaxagents.run.statistics import Window
+
+_SMOOTHING = 0.25  # The weight of the past.
+_TAGS = {"reward": statistics.REWARD, "group_reward": statistics.GROUP_REWARD}
+
+
+class Standing(NamedTuple):
+    """How far a behavior has come."""
+
+    progress: float
+    elo: float | None
+
+
+class Change(NamedTuple):
+    reset: bool
+
+
+class Curriculum:
+    """`saved` are the lessons that a resumed run had reached."""
+
+    def __init__(self, settings: RunSettings, saved: Mapping[str, int]) -> None:
+        self._parameters, self._seed = settings.environment_parameters or {}, settings.env_settings.seed
+        self.lessons = {name: saved.get(name, 0) for name in self._parameters}
+        if beyond := [name for name, each in self._parameters.items() if self.lessons[name] >= len(each.curriculum)]:
+            reached = ", ".join(f"lesson {self.lessons[name]} of {name!r}" for name in beyond)
+            raise ConfigError(
+                f"Cannot resume: the run had reached {reached}, counting from 0, and the config has no such lesson. "
+                "Put the lessons back, or use --initialize-from under a new --run-id."
+            )
+        self._windows = _windows(self._parameters)
+        self._standings: dict[str, Callable[[], Standing]] = {}
+        self._smoothed: dict[str, tuple[float, int]] = {}  # And how many values its window had seen by then.
+        self._descriptions = 0
+        self._warned_of_zeros: set[str] = set()
+        for name in self._parameters:
+            self._announce(name)
+
+    def enrol(self, behavior: str, standing: Callable[[], Standing]) -> dict[str, Window]:
+        """Gives the windows, by tag, that the behavior's statistics should fill with evidence."""
+        self._standings[behavior] = standing
+        return self._windows.get(behavior, {})
+
+    def describe(self) -> Parameters:
+        """The parameters for one player. Each call gives other seeds, so that no two players draw the same values."""
+        unseeded, described = itertools.count(self._seed), {}
+        for name, parameter in self._parameters.items():
+            given = [lesson.value.sampler_parameters.seed for lesson in parameter.curriculum]
+            seed = [next(unseeded) if seed == -1 else seed for seed in given][self.lessons[name]] % (1 << 31)
+            if self._descriptions:
+                seed = int(np.random.default_rng([seed, self._descriptions]).integers(1 << 31))
+            sampler = parameter.curriculum[self.lessons[name]].value
+            described[name] = Distribution(sampler.sampler_type, sampler.sampler_parameters.numbers, seed)
+        self._descriptions += 1
+        return described
+
+    def advance(self) -> Change | None:
+        """Moves each parameter whose criteria are met by one lesson. Any move empties the evidence for all."""
+        passed = {
+            name: criteria
+            for name, criteria in self._pending().items()
+            if (measure := self._measure(name, criteria)) is not None and measure > criteria.threshold
+        }
+        if not passed:
+            return None
+        for name in passed:
+            self.lessons[name] += 1
+            self._announce(name)
+        self._smoothed.clear()
+        for windows in self._windows.values():
+            for window in windows.values():
+                window.values.clear()
+        return Change(any(criteria.require_reset for criteria in passed.values()))
+
+    def report(self, behavior: str) -> None:
+        """Says what the lessons that this behavior decides are waiting for, and any whose behavior is missing."""
+        for name, criteria in self._pending().items():
+            if criteria.behavior not in self._standings:
+                logger.warning(f"{self._place(name)} waits for behavior {criteria.behavior!r}, which has not appeared.")
+            elif criteria.behavior == behavior:
+                measure = self._measure(name, criteria)
+                now = self._lacking(criteria) if measure is None else f"now {measure:.3f}"
+                wanted = f"{criteria.statistic or criteria.measure} above {criteria.threshold:g}"
+                logger.info(f"{self._place(name)} waits for {behavior}'s {wanted}: {now}.")
+                self._warn_of_zeros(name, criteria)
+
+    def _pending(self) -> dict[str, CompletionCriteria]:
+        remaining = {name: each.criteria[self.lessons[name] :] for name, each in self._parameters.items()}
+        return {name: criteria[0] for name, criteria in remaining.items() if criteria}
+
+    def _lacking(self, criteria: CompletionCriteria) -> str | None:
+        """The evidence that is still missing."""
+        windows, needed = self._windows[criteria.behavior], criteria.min_lesson_length
+        if (episodes := len(windows[statistics.REWARD].values)) < needed:
+            return f"{episodes} of {needed} episodes so far"
+        if (tag := _tag(criteria)) and (count := len(windows[tag].values)) < max(needed, 1):
+            return f"{count} of {max(needed, 1)} values of {tag!r} so far"
+        return None
+
+    def _measure(self, name: str, criteria: CompletionCriteria) -> float | None:
+        if criteria.behavior not in self._standings or self._lacking(criteria):
+            return None
+        if not (tag := _tag(criteria)):
+            return getattr(self._standings[criteria.behavior](), criteria.measure)
+        window = self._windows[criteria.behavior][tag]
+        smoothed, seen = self._smoothed.get(name, (None, 0))
+        if window.seen > seen:  # Smooth once for each new piece of evidence, starting from the lesson's first mean.
+            mean = sum(window.values) / len(window.values)
+            if criteria.signal_smoothing and smoothed is not None:
+                mean += _SMOOTHING * (smoothed - mean)
+            self._smoothed[name] = mean, window.seen
+        return self._smoothed[name][0]
+
+    def _warn_of_zeros(self, name: str, criteria: CompletionCriteria) -> None:
+        windows = self._windows[criteria.behavior]
+        own, group = windows[statistics.REWARD].values, windows[statistics.GROUP_REWARD].values
+        if criteria.measure == "reward" and any(group) and not any(own) and name not in self._warned_of_zeros:
+            self._warned_of_zeros.add(name)
+            logger.warning(
+                f"{criteria.behavior} earns only group rewards, which 'measure: reward' does not see. "
+                f"Use 'measure: group_reward' for {name!r}."
+            )
+
+    def _place(self, name: str) -> str:
+        lessons, index = self._parameters[name].curriculum, self.lessons[name]
+        return f"Parameter {name!r}, in lesson {index} ({lessons[index].name}),"
+
+    def _announce(self, name: str) -> None:
+        lesson = self._parameters[name].curriculum[self.lessons[name]]
+        sampler, numbers = (
+            lesson.value.sampler_type,
+            ", ".join(f"{x:g}" for x in lesson.value.sampler_parameters.numbers),
+        )
+        value = numbers if sampler == "constant" else f"{sampler}({numbers})"
+        logger.info(f"Parameter {name!r} is in lesson {lesson.name!r} and has value {value}.")
+
+
+def _tag(criteria: CompletionCriteria) -> str | None:
+    """The statistic whose mean is measured, if the measure is a mean."""
+    return criteria.statistic or _TAGS.get(criteria.measure)
+
+
+def _windows(parameters: Mapping[str, Parameter]) -> dict[str, dict[str, Window]]:
+    """As in ML-Agents, a behavior's windows all have the largest `min_lesson_length` that names it."""
+    by_behavior = collections.defaultdict(list)
+    for parameter in parameters.values():
+        for lesson in parameter.curriculum:
+            if lesson.completion_criteria:
+                by_behavior[lesson.completion_criteria.behavior].append(lesson.completion_criteria)
+    windows = {}
+    for behavior, criteria in by_behavior.items():
+        size = max(1, *(each.min_lesson_length for each in criteria))
+        windows[behavior] = {tag: Window(size) for tag in {*_TAGS.values(), *filter(None, map(_tag, criteria))}}
+    return windows

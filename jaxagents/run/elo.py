@@ -1,0 +1,66 @@
+"""Rating games against opponents that can be swapped while a game is on."""
+
+import collections
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from jaxagents.log import logger
+from jaxagents.run.pool import Rating
+
+_MOST_LINEUPS, _GAMES_TO_JUDGE, _MOST_IMBALANCE = 1000, 200, 0.3
+
+
+class Lineups:
+    """Who the opponents were, and from which of each player's turns on."""
+
+    def __init__(self) -> None:
+        self._history: collections.deque[tuple[dict[int, int], Sequence[Rating]]]
+        self._history = collections.deque(maxlen=_MOST_LINEUPS)
+
+    def begin(self, turns: Mapping[int, int], opponents: Sequence[Rating]) -> None:
+        self._history.append((dict(turns), opponents))
+
+    def shares(self, player: int, first: int, end: int) -> dict[Rating, float]:
+        """How much of a game, with decisions from turn `first` to before `end`, each opponent played."""
+        played: dict[Rating, float] = collections.defaultdict(float)
+        for turns, opponents in reversed(self._history):
+            start = max(turns.get(player, 0), first)
+            for rating in opponents if start < end else ():
+                played[rating] += (end - start) / len(opponents)
+            if (end := min(start, end)) <= first:
+                break
+        return {rating: turns / sum(played.values()) for rating, turns in played.items()}
+
+
+def rate_game(own: Rating, opponents: Mapping[Rating, float], final_reward: float) -> None:
+    """Elo with K = 1, divided among the opponents by their shares. A game against oneself changes nothing."""
+    score, before = (float(np.sign(final_reward)) + 1) / 2, own.elo
+    for rating, share in opponents.items():
+        if rating is not own:
+            change = share * (score - 1 / (1 + 10 ** min((rating.elo - before) / 400, 300)))
+            own.elo, rating.elo = own.elo + change, rating.elo - change
+
+
+class ResultWatch:
+    """Warns once if the first games' final rewards do not look like wins and losses."""
+
+    def __init__(self) -> None:
+        self._signs: dict[int, list[float]] = collections.defaultdict(list)
+        self._judged = False
+
+    def see(self, team: int, final_rewards: np.ndarray) -> None:
+        if self._judged or not len(final_rewards):
+            return
+        self._signs[team].extend(np.sign(final_rewards))
+        self._judged = sum(map(len, self._signs.values())) >= _GAMES_TO_JUDGE
+        if not self._judged:
+            return
+        teams = list(map(np.array, self._signs.values()))
+        won, lost = (float(np.mean([np.mean(signs == sign) for signs in teams])) for sign in (1, -1))
+        if not won or not lost or (len(teams) == 2 and abs(won - lost) > _MOST_IMBALANCE):
+            logger.warning(
+                f"Self-play reads an episode's last reward as a win, a loss or a draw by its sign, but over all teams "
+                f"{won:.0%} are positive and {lost:.0%} negative. Elo means little unless the winner's is positive, "
+                "the loser's negative, and a draw's 0."
+            )

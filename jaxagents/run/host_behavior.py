@@ -1,0 +1,96 @@
+"""One behavior on the host: acting for its teams, and collecting and learning from those that learn."""
+
+import collections
+
+import numpy as np
+
+from jaxagents.algos.batch import Decision
+from jaxagents.log import logger
+from jaxagents.nets.actor import Policy
+from jaxagents.run import statistics
+from jaxagents.run.budget import buffer_rows
+from jaxagents.run.cameras import CameraWatch
+from jaxagents.run.collector import Collector, Endings, TeamReport
+from jaxagents.run.host_acting import HostActor
+from jaxagents.run.learner import Learner
+from jaxagents.run.off_policy import ReplayLearning
+from jaxagents.run.on_policy import OnPolicyLearning
+from jaxagents.run.self_play import League
+from jaxagents.run.store import Store
+
+Chosen = dict[tuple[int, int], tuple[np.ndarray, Decision]]  # By player and team: the joined action mask and decision.
+_MOST_OPPONENT_ROWS = 256
+
+
+class HostBehavior:
+    """All players and teams share its policy, except for the teams that the `league` gives an opponent."""
+
+    def __init__(self, learner: Learner, league: League, agents: int, no_graphics: bool) -> None:
+        algorithm, pace, self.learner, self._league = learner.algorithm, learner.pace, learner, league
+        store = Store.serving(algorithm)
+        if learner.training:
+            store.rows.reserve(min(buffer_rows(learner, agents), 2 * pace.buffer_size))
+        self._collector = Collector(store, pace.time_horizon, pace.sequence_length)
+        # Opponents are followed for their memories and results. Their rows are never read.
+        self._opponents = Collector(Store(learner.spec, store.memory_size), time_horizon=1)
+        self.learning = (OnPolicyLearning if algorithm.on_policy else ReplayLearning)(learner, self._collector)
+        self._actor = HostActor(algorithm, learner.key("act"))
+        self._no_graphics = no_graphics
+        self._cameras: dict[int, CameraWatch] = collections.defaultdict(lambda: CameraWatch(learner.name, learner.spec))
+        self._warned_of_groups = algorithm.sees_mates
+
+    def act(self, reports: list[TeamReport]) -> Chosen:
+        """One call for each set of weights."""
+        by_policy: dict[int, list[TeamReport]] = collections.defaultdict(list)
+        for report in reports:
+            if report.decisions:
+                by_policy[id(self._opponent(report))].append(report)
+        chosen: Chosen = {}
+        for alike in by_policy.values():
+            opponent, remembers = self._opponent(alike[0]), self._collector.store.memory_size
+            collector = self._opponents if opponent else self._collector
+            memories = [collector.memories(report) for report in alike if remembers]
+            decisions = [report.decisions for report in alike]
+            results = self._actor.act(opponent or self.learner.state.policy, decisions, memories)
+            chosen |= {report[:2]: result for report, result in zip(alike, results, strict=True)}
+        return chosen
+
+    def collect(self, reports: list[TeamReport], chosen: Chosen) -> None:
+        learner, before = self.learner, self._collector.steps
+        for report in reports:
+            learns, choice = not self._opponent(report), chosen.get(report[:2])
+            if endings := (self._collector if learns else self._opponents).record(report, choice):
+                self._league.record(learner, report, endings)
+                if learns:
+                    self._record_episodes(report, endings)
+            if choice and learns:
+                learner.statistics.add(statistics.ENTROPY, choice[1].entropy.copy())
+                if self._no_graphics and report.player < 2:  # Under --no-graphics-monitor, player 0 renders.
+                    self._cameras[report.player].see(report.decisions)
+        if learner.pool:
+            learner.pool.counters.unswapped_steps += self._opponents.steps
+            self._opponents.steps = 0
+            if self._opponents.closed_rows > _MOST_OPPONENT_ROWS:
+                self._opponents.take_closed()
+                self._opponents.sweep()
+        learner.advance(self._collector.steps - before)
+
+    def drop(self, player: int) -> None:
+        self._collector.drop(player)
+        self._opponents.drop(player)
+
+    def _opponent(self, report: TeamReport) -> Policy | None:
+        return self._league.opponent(self.learner, report.team)
+
+    def _record_episodes(self, report: TeamReport, endings: Endings) -> None:
+        self.learner.record_episodes(endings.totals, endings.mate_reward)
+        group_rewards = endings.totals.group_reward
+        if report.terminals.group_id.any() or self.learner.algorithm.sees_mates:
+            ended = group_rewards[endings.group_ended]
+            self.learner.statistics.add(statistics.GROUP_REWARD, ended, statistics.Method.HISTOGRAM)
+        if not self._warned_of_groups and group_rewards.any():
+            self._warned_of_groups = True
+            logger.warning(
+                f"{self.learner.name} gets group rewards, which are added to each member's own. "
+                "'trainer_type: poca' is made for groups."
+            )

@@ -86,3 +86,13 @@ def test_an_agent_that_ends_early_is_absent_until_its_arena_restarts():
 def test_an_unknown_task_lists_the_known_ones():
     with pytest.raises(UnityEnvironmentException, match="3DBall, 3DBallHard, Basic"):
         BuiltinEnvironment("Ball")
+
+
+def test_the_ball_falls_with_its_gravity_and_rests_on_its_radius():
+    task, still = ball.Ball(), {ball.NAME: ActionTuple(jnp.zeros((1, 2)))}
+    state = task.reset(jax.random.key(0), {"mass": 1e6, "gravity": 4.0, "scale": 0.4})
+    state, step = state._replace(rotation=jnp.array([0.0, 0, 0, 1])), jax.jit(task.step)
+    assert step(state, still)[0].velocity[1] == pytest.approx(-0.4)
+    for _ in range(20):
+        state, _ = step(state, still)
+    assert state.position[1] == pytest.approx(2.7)

@@ -14,7 +14,7 @@ from jaxagents.run.collector import Collector, TeamReport
 from jaxagents.run.replay import Replay
 from jaxagents.run.store import Store
 from tests.run.test_host_driver import TINY, drive, steps
-from tests.support import deciding, ending, vector_spec
+from tests.support import ROOT, deciding, ending, vector_spec
 
 SPEC = vector_spec([1], 1)
 
@@ -76,6 +76,13 @@ def test_resuming_restores_everything_and_says_when_the_replay_is_gone(kept, cap
     assert train(21, {"resume": True}, **settings).gradient_steps == 59 + 79 * kept
     output = capsys.readouterr()
     assert ("Loaded 160 steps of replay" in output.out, "was not kept" in output.err) == (kept, not kept)
+
+
+def test_a_replay_of_format_1_still_loads():
+    replay = Replay(store := Store(vector_spec([1], 0, (3,))), 200, 1)
+    replay.load(ROOT / "tests" / "data" / "replay_1.safetensors")
+    batch = store.gather(replay.pieces, np.arange(len(replay.pieces.rows)), outcomes=True)
+    assert batch.outcomes.reward.tolist() == [[1] * 16] and batch.outcomes.truncated.tolist() == [[0, 0, 0, 1] * 4]
 
 
 @pytest.mark.parametrize(

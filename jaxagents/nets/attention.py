@@ -1,5 +1,6 @@
 """Encoders of sets whose size varies."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -13,6 +14,7 @@ from jaxagents.specs import Array
 ENTITY_WIDTH, HEADS = 128, 4
 PADDING_BELOW = 0.01  # Unity sends no count: an entity whose squared norm is smaller than this is padding.
 PADDING_SCORE, COUNT_EPSILON = -1e6, 1e-7
+_FEW_MEMBERS = 4
 
 
 def small_deviation(width: int) -> float:
@@ -34,16 +36,32 @@ class SetAttention(nn.Module):
 
     def __call__(self, members: jax.Array, present: jax.Array) -> jax.Array:
         """From [..., E, width] and [..., E] bool to [..., width], which is zero for an empty set."""
-        members = layer_norm(members)
-        by_head = (*members.shape[:-1], HEADS, self.width // HEADS)
+        *sets, size, _ = members.shape
+        members, present = layer_norm(members.reshape(-1, self.width)), jnp.broadcast_to(present, (*sets, size))
+        by_head = (-1, size, HEADS, self.width // HEADS)
         query, key, value = (layer(members).reshape(by_head) for layer in (self.query, self.key, self.value))
-        # ML-Agents scales by the whole width, not by a head's.
-        scores = jnp.einsum("...qhd,...khd->...hqk", query, key) / math.sqrt(self.width)
-        weights = nn.softmax(jnp.where(present[..., None, None, :], scores, PADDING_SCORE))
-        attended = jnp.einsum("...hqk,...khd->...qhd", weights, value).reshape(members.shape)
-        members = layer_norm(self.output(attended) + members)
+        attend = _attend_by_member if size <= _FEW_MEMBERS else _attend
+        attended = attend(query, key, value, present.reshape(-1, size), math.sqrt(self.width))
+        members = layer_norm(self.output(attended.reshape(members.shape)) + members).reshape(*sets, size, self.width)
         total = jnp.sum(members, axis=-2, where=present[..., None])
         return total / (jnp.sum(present, axis=-1, keepdims=True) + COUNT_EPSILON)
+
+
+def _attend(query: jax.Array, key: jax.Array, value: jax.Array, present: jax.Array, scale: float) -> jax.Array:
+    """Over [B, E, heads, width]. ML-Agents takes the `scale` from the whole width, not from a head's."""
+    scores = jnp.einsum("bqhd,bkhd->bhqk", query, key) / scale
+    weights = nn.softmax(jnp.where(present[:, None, None, :], scores, PADDING_SCORE))
+    return jnp.einsum("bhqk,bkhd->bqhd", weights, value)
+
+
+def _attend_by_member(
+    query: jax.Array, key: jax.Array, value: jax.Array, present: jax.Array, scale: float
+) -> jax.Array:
+    """The same without matrix products, whose overhead on the CPU outweighs their work when they are tiny."""
+    keys, values = (jnp.split(part, part.shape[1], axis=1) for part in (key, value))
+    scores = jnp.stack([jnp.sum(query * each, axis=-1, keepdims=True) for each in keys]) / scale
+    weights = nn.softmax(jnp.where(present.T[..., None, None, None], scores, PADDING_SCORE), axis=0)
+    return functools.reduce(jnp.add, map(jnp.multiply, weights, values))
 
 
 class EntityEncoder(nn.Module):

@@ -9,6 +9,10 @@ class ConfigError(JaxAgentsError):
     """A setting is wrong, or asks for something that cannot be done."""
 
 
+class DemonstrationError(JaxAgentsError):
+    """A recording is missing, cannot be read, or does not fit its behavior."""
+
+
 class UnityException(JaxAgentsError):
     """Base of the environment's errors, which keep the names that `mlagents_envs` gives them."""
 

@@ -20,7 +20,19 @@ from jaxagents.env import (
     ObservationSpec,
     TerminalSteps,
 )
+from jaxagents.env.recording import Recording
+from jaxagents.env.unity.demo_writer import demo_bytes
 
+EVERY_SENSOR = BehaviorSpec(
+    [
+        ObservationSpec((3,), name="Speed"),
+        ObservationSpec((4, 5, 6), (1, 2, 2), name="Camera", compressed=True),
+        ObservationSpec((2, 5, 5), (1, 2, 2), name="Grid"),
+        ObservationSpec((3, 2), (4, 1), name="Buffer"),
+        ObservationSpec((2,), observation_type=1, name="Goal"),
+    ],
+    ActionSpec(2, (3, 2)),
+)
 ROOT = Path(__file__).parents[1]
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="uses a shell script or a POSIX signal")
 
@@ -28,6 +40,25 @@ posix_only = pytest.mark.skipif(sys.platform == "win32", reason="uses a shell sc
 def vector_spec(sizes, continuous=0, branches=()):
     sensors = [ObservationSpec((size,), name=f"sensor{index}") for index, size in enumerate(sizes)]
     return BehaviorSpec(sensors, ActionSpec(continuous, branches))
+
+
+def random_recording(spec, lengths, seed=0, finished=False):
+    """Episodes of so many transitions, with any values. Every other one is interrupted."""
+    rng, actions, ends = np.random.default_rng(seed), spec.action_spec, np.cumsum(np.add(lengths, 1)) - 1
+    count, sensors = ends[-1] + 1, spec.observation_specs
+    obs = [(rng.random((count, *s.shape)) * (255 if s.compressed else 1)).astype(s.stored_dtype) for s in sensors]
+    discrete = rng.integers(actions.discrete_branches or 1, size=(count, actions.discrete_size))
+    action = ActionTuple(rng.uniform(-1, 1, (count, actions.continuous_size)), discrete)
+    ended = np.isin(np.arange(count), ends if finished else ends[:-1])
+    outcomes = *rng.random((2, count), np.float32), ended, ended & np.isin(np.arange(count), ends[::2])
+    action_mask = rng.random((count, sum(actions.discrete_branches))) < 0.2
+    return Recording("A?team=0", spec, tuple(obs), action_mask, action, *outcomes)
+
+
+def save_demo(recording, path="a.demo"):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_bytes(demo_bytes(recording))
+    return Path(path)
 
 
 def _columns(ids, obs, reward, group_reward, group):

@@ -37,18 +37,6 @@ def test_a_built_in_task_learns_with_no_config_and_its_model_scores_the_same(tas
     assert "meets Unity's rules" in output.out and "No effect on a built-in task: --time-scale" in output.err
 
 
-@pytest.mark.parametrize(
-    ("entry", "name"),
-    [
-        ({"reward_signals": {"curiosity": {}}}, "reward_signals.curiosity"),
-        ({"behavioral_cloning": {"demo_path": "d"}}, "behavioral_cloning"),
-    ],
-)
-def test_features_that_do_not_exist_yet_are_refused_by_name(entry, name, capsys):
-    assert name in failure(capsys, "train", write({"behaviors": {"A": entry}}), "--env", "Missing")
-    assert name in failure(capsys, "train", write({"behaviors": {"A": {}, "Basic": entry}}), "--env", "builtin:Basic")
-
-
 def test_check_only_warns_about_what_this_machine_lacks(capsys):
     entry = {"init_path": "old.safetensors", "reward_signals": {"gail": {"demo_path": "d.demo"}}}
     config = {"behaviors": {"A": entry}, "env_settings": {"env_path": "Game"}, "torch_settings": {"device": "cuda:99"}}

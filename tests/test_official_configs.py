@@ -1,4 +1,4 @@
-"""ML-Agents' own configs for teams and environment parameters, over gRPC."""
+"""ML-Agents' own configs for teams, environment parameters, imitation and curiosity, over gRPC."""
 
 import dataclasses
 import json
@@ -14,13 +14,15 @@ import jaxagents
 from jaxagents.env import BuiltinEnvironment
 from jaxagents.env.builtin.task import Outcome, Task, View
 from jaxagents.env.unity.player import play
+from jaxagents.run.checkpoint import Checkpoint
 from tests.run.test_curriculum import lessons
 from tests.run.test_host_driver import TINY
-from tests.support import ROOT, in_background, vector_spec
+from tests.support import ROOT, in_background, random_recording, save_demo, vector_spec
 
 pytestmark = pytest.mark.slow
 OFFICIAL = sorted((ROOT.parent / "shared" / "corpus" / "configs" / "official").rglob("*.yaml"))
-FEATURES = ("poca", "self_play", "environment_parameters")
+FEATURES = ("poca", "self_play", "environment_parameters", "gail", "curiosity", "rnd:", "behavioral_cloning")
+SPEC = vector_spec([3], 1, (2,))
 
 
 def scene_of(teams, in_groups):
@@ -28,7 +30,7 @@ def scene_of(teams, in_groups):
     class Pairs(Task):
         """Games of eight decisions, which the first team wins."""
 
-        arenas, grouped, behaviors = 8, in_groups, dict.fromkeys(teams, vector_spec([3], 1, (2,)))
+        arenas, grouped, behaviors = 8, in_groups, dict.fromkeys(teams, SPEC)
 
         def reset(self, key, parameters):
             return jnp.int32(0)
@@ -47,7 +49,7 @@ def scene_of(teams, in_groups):
 @pytest.mark.parametrize(
     "path",
     [path for path in OFFICIAL if any(word in path.read_text(encoding="utf-8") for word in FEATURES)],
-    ids=lambda path: path.stem,
+    ids=lambda path: f"{path.parent.name}/{path.stem}",
 )
 def test_each_behavior_takes_an_update(path, port):
     config = yaml.safe_load(path.read_bytes())
@@ -56,6 +58,8 @@ def test_each_behavior_takes_an_update(path, port):
     for name, entry in behaviors.items():
         size = entry["hyperparameters"]["buffer_size"] = entry["hyperparameters"]["batch_size"]
         entry["max_steps"] = 3 * size + 300 + entry["hyperparameters"].get("buffer_init_steps", 0)
+        for user in filter(None, [entry.get("behavioral_cloning"), entry["reward_signals"].get("gail")]):
+            save_demo(random_recording(SPEC, [8] * 20), user["demo_path"])
         if "self_play" in entry:
             entry["self_play"] |= {"save_steps": size // 2, "swap_steps": size // 2, "team_change": size}
             teams += [f"{name}?team=1"] * (len(behaviors) == 1)
@@ -64,6 +68,10 @@ def test_each_behavior_takes_an_update(path, port):
     run = jaxagents.learn(config, base_port=port, seed=0)
     status = json.loads((run.folder / "run_logs" / "training_status.json").read_text())
     assert all(status[name]["gradient_steps"] > 0 for name in behaviors)
+    for name, entry in behaviors.items():
+        arrays = Checkpoint.read(run.folder / name / "checkpoint.safetensors").arrays
+        counts = [f"signals/{signal}/opt_state/count" for signal in set(entry["reward_signals"]) - {"extrinsic"}]
+        assert all(arrays[count] > 0 for count in counts + ["cloning/count"] * ("behavioral_cloning" in entry))
     assert all("lesson_num" in status[name] for name in config.get("environment_parameters", ()))
 
 

@@ -3,6 +3,8 @@
 from typing import Any, NamedTuple
 
 import flax.struct
+import jax
+import jax.numpy as jnp
 
 from jaxagents.nets.group_critic import Mates
 from jaxagents.specs import ActionTuple, Array
@@ -38,9 +40,16 @@ class Batch(flax.struct.PyTreeNode):
     action: ActionTuple
     log_prob: Array  # Under the policy that acted.
     valid: Array  # False on padding, which must be finite and changes nothing.
-    outcomes: Any = None  # `Outcomes`, for scoring and for replay.
+    outcomes: Any = None  # `Outcomes`, for scoring, replay and the signals that learn.
     targets: Any = None  # For an on-policy update.
     first: Any = None  # With memory: True where an episode begins, which clears it.
     memory: Any = None  # [B, M]: the actor's, before the first row.
     critic_memory: Any = None  # [B, the algorithm's `critic_memory_size`]
     mates: Mates | None = None  # If the algorithm `sees_mates`.
+
+
+def pieces_of(batch: Batch, chosen: Array) -> Batch:
+    """The `chosen` columns."""
+    memories = {"memory": batch.memory, "critic_memory": batch.critic_memory}
+    rows = jax.tree.map(lambda x: jnp.asarray(x)[:, chosen], batch.replace(memory=None, critic_memory=None))
+    return rows.replace(**jax.tree.map(lambda x: jnp.asarray(x)[chosen], memories))

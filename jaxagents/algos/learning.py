@@ -14,7 +14,7 @@ from jaxagents.nets.actor import Policy
 Metrics: TypeAlias = dict[str, jax.Array]  # By TensorBoard tag.
 Tree = TypeVar("Tree")
 ADAM = optax.scale_by_adam(b1=0.9, b2=0.999, eps=1e-8)  # Holds no learning rate, so that the rate can be traced.
-SKIPPED = "Losses/Skipped Steps"
+SKIPPED = "Losses/Skipped Steps"  # A count, where the other metrics are means.
 
 
 class LearnerState(flax.struct.PyTreeNode):
@@ -26,6 +26,8 @@ class LearnerState(flax.struct.PyTreeNode):
     key: jax.Array
     target: optax.Params = None  # A slow copy of a critic, if the algorithm has one.
     largest_group: Any = None  # The most members ever seen together, if the algorithm sees mates.
+    signals: dict[str, Any] = flax.struct.field(default_factory=dict)  # Of the reward signals that learn, by name.
+    cloning: optax.OptState = None
 
 
 class Schedule(NamedTuple, Generic[Tree]):
@@ -39,27 +41,54 @@ class Schedule(NamedTuple, Generic[Tree]):
         return jax.tree.map(lambda start, end: end + (start - end) * (1 - progress), self.start, self.end)
 
 
+def descend(
+    optimizer: optax.GradientTransformation,
+    loss: Callable[[Any], tuple[jax.Array, Metrics]],
+    params: Any,
+    opt_state: optax.OptState,
+    rate: Any,
+    max_grad_norm: Any = None,
+) -> tuple[Any, optax.OptState, Metrics]:
+    """One step down `loss(params)`, unless its gradient is not finite."""
+
+    def step(params: Any, opt_state: optax.OptState) -> tuple[Any, optax.OptState]:
+        limit = max_grad_norm
+        clipped = grads if limit is None else optax.tree.scale(limit / jnp.maximum(norm, limit), grads)
+        direction, opt_state = optimizer.update(clipped, opt_state, params)
+        return optax.tree.add_scale(params, -rate, direction), opt_state
+
+    grads, metrics = jax.grad(loss, has_aux=True)(params)
+    finite = jnp.isfinite(norm := optax.tree.norm(grads))
+    params, opt_state = jax.lax.cond(finite, step, lambda *unchanged: unchanged, params, opt_state)
+    return params, opt_state, metrics | {SKIPPED: 1.0 - finite}
+
+
 def gradient_step(
     optimizer: optax.GradientTransformation,
     loss: Callable[[Any], tuple[jax.Array, Metrics]],
     state: LearnerState,
     coefficients: Any,
 ) -> tuple[LearnerState, Metrics]:
-    """Descends `loss({"actor": ..., "critic": ...})`, unless its gradient is not finite."""
-
-    def step(params: Any, opt_state: optax.OptState) -> tuple[Any, optax.OptState]:
-        limit = coefficients.max_grad_norm
-        clipped = grads if limit is None else optax.tree.scale(limit / jnp.maximum(norm, limit), grads)
-        direction, opt_state = optimizer.update(clipped, opt_state, params)
-        return optax.tree.add_scale(params, -coefficients.learning_rate, direction), opt_state
-
-    params = {"actor": state.policy.params, "critic": state.critic}
-    grads, metrics = jax.grad(loss, has_aux=True)(params)
-    finite = jnp.isfinite(norm := optax.tree.norm(grads))
-    params, opt_state = jax.lax.cond(finite, step, lambda *unchanged: unchanged, params, state.opt_state)
+    """Descends `loss({"actor": ..., "critic": ...})`."""
+    params, rate = {"actor": state.policy.params, "critic": state.critic}, coefficients.learning_rate
+    params, opt_state, metrics = descend(optimizer, loss, params, state.opt_state, rate, coefficients.max_grad_norm)
     policy = state.policy.replace(params=params["actor"])
-    state = state.replace(policy=policy, critic=params["critic"], opt_state=opt_state)
-    return state, metrics | {SKIPPED: 1.0 - finite}
+    return state.replace(policy=policy, critic=params["critic"], opt_state=opt_state), metrics
+
+
+def joined(first: Metrics, second: Metrics) -> Metrics:
+    """The metrics of two steps on different networks."""
+    return first | second | {SKIPPED: jnp.add(first.get(SKIPPED, 0.0), second.get(SKIPPED, 0.0))}
+
+
+def averaged(sums: Metrics, steps: int) -> Metrics:
+    return {tag: total if tag == SKIPPED else total / steps for tag, total in sums.items()}
+
+
+def shuffled_minibatches(key: jax.Array, epochs: int, pieces: int, minibatches: int, size: int) -> jax.Array:
+    """[epochs · minibatches, size] numbers of pieces. Each epoch has an order of its own, and skips what remains."""
+    order = jax.vmap(lambda key: jax.random.permutation(key, pieces))(jax.random.split(key, epochs))
+    return order[:, : minibatches * size].reshape(-1, size)
 
 
 def repeat_update(

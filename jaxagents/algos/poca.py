@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
+from jaxagents.algos.algorithm import Demonstrations
 from jaxagents.algos.batch import Batch
 from jaxagents.algos.learning import LearnerState, Metrics
 from jaxagents.algos.proximal import Coefficients, ProximalAlgorithm
@@ -31,7 +32,7 @@ class POCA(ProximalAlgorithm):
         """The value's memory, then the baseline's."""
         return 2 * self.actor.architecture.memory_size
 
-    def init(self, key: jax.Array) -> LearnerState:
+    def init_networks(self, key: jax.Array) -> LearnerState:
         key, actor_key, critic_key = jax.random.split(key, 3)
         policy, obs = init_policy(self.actor, actor_key), blank_inputs(self.actor)[0]
         mate = Mates(obs, jnp.ones(1, bool), self.actor.spec.action_spec.empty_action(1))
@@ -45,13 +46,13 @@ class POCA(ProximalAlgorithm):
         estimates, memories = self._estimate(state, batch.obs, batch.mates, batch.critic_memory, batch.first)
         onward = None if memories is None else jnp.split(memories, 2, axis=-1)[0]
         next_value, _ = self._estimate(state, after.next_obs, after.next_mates, onward, None)
-        scores = self.scores(batch, estimates[:, :, 0], next_value[:, :, 0], coefficients.strength)
+        scores = self.scores(state, batch, estimates[:, :, 0], next_value[:, :, 0], coefficients.strength)
         return scores._replace(baseline=estimates[:, :, 1]), memories
 
     def loss(self, params: Any, state: LearnerState, batch: Batch, coefficients: Coefficients) -> tuple[Any, Metrics]:
         """Value and baseline both regress on the return. As in ML-Agents, only the baseline is clipped."""
-        obs, (_, returns, scored), epsilon = state.policy.normalizer(batch.obs), batch.targets, coefficients.epsilon
-        policy = self.run_actor(params["actor"], obs, batch.action_mask, batch.memory, batch.first).distribution
+        (_, returns, scored), epsilon = batch.targets, coefficients.epsilon
+        policy = self.acting(state, params, batch).distribution
         actor_loss, metrics = self.actor_loss(policy, batch, coefficients)
         state = state.replace(critic=params["critic"])
         estimates, _ = self._estimate(state, batch.obs, batch.mates, batch.critic_memory, batch.first)
@@ -63,8 +64,14 @@ class POCA(ProximalAlgorithm):
         metrics |= {"Losses/Value Loss": value_loss, "Losses/Baseline Loss": baseline_loss}
         return actor_loss + 0.5 * (value_loss + 0.5 * baseline_loss), metrics
 
-    def update(self, state: LearnerState, batch: Batch, coefficients: Coefficients) -> tuple[LearnerState, Metrics]:
-        return super().update(_count_members(state, batch), batch, coefficients)
+    def update(
+        self,
+        state: LearnerState,
+        batch: Batch,
+        coefficients: Coefficients,
+        demonstrations: Demonstrations | None = None,
+    ) -> tuple[LearnerState, Metrics]:
+        return super().update(_count_members(state, batch), batch, coefficients, demonstrations)
 
     def _estimate(self, state: LearnerState, obs: Sequence[Array], mates: Any, memory: Any, first: Any) -> Any:
         normalize = state.policy.normalizer

@@ -8,9 +8,9 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from jaxagents.algos.algorithm import Algorithm
+from jaxagents.algos.algorithm import Algorithm, Demonstrations
 from jaxagents.algos.batch import Batch
-from jaxagents.algos.learning import LearnerState, Metrics, gradient_step
+from jaxagents.algos.learning import LearnerState, Metrics, gradient_step, joined
 from jaxagents.algos.returns import Scores, lambda_returns, masked_mean, standardize
 from jaxagents.nets.actions import ActionDistribution
 from jaxagents.specs import Array
@@ -26,6 +26,8 @@ class Coefficients(NamedTuple):
     gamma: Any  # [K]
     strength: Any  # [K]
     max_grad_norm: Any = None
+    signal_rates: Any = None  # By name, for the signals that learn.
+    cloning_rate: Any = None
 
 
 class Targets(NamedTuple):
@@ -56,7 +58,7 @@ def clipped_policy_loss(
 
 @dataclass(frozen=True)
 class ProximalAlgorithm(Algorithm):
-    """A round of learning is `absorb`, `score` and `targets` over a buffer, then `update` on each minibatch."""
+    """A round of learning is `absorb`, `score` and `targets` over a buffer, `update` on each minibatch, and `clone`."""
 
     on_policy: ClassVar = True
 
@@ -88,7 +90,15 @@ class ProximalAlgorithm(Algorithm):
         loss = policy_loss - coefficients.beta * masked_mean(policy.entropy(), batch.valid)
         return loss, {"Losses/Policy Loss": jnp.abs(policy_loss)}
 
-    def update(self, state: LearnerState, batch: Batch, coefficients: Coefficients) -> tuple[LearnerState, Metrics]:
-        return gradient_step(
+    def update(
+        self,
+        state: LearnerState,
+        batch: Batch,
+        coefficients: Coefficients,
+        demonstrations: Demonstrations | None = None,
+    ) -> tuple[LearnerState, Metrics]:
+        state, metrics = gradient_step(
             self.optimizer, lambda params: self.loss(params, state, batch, coefficients), state, coefficients
         )
+        state, signal_metrics = self.update_signals(state, batch, coefficients, demonstrations)
+        return state, joined(metrics, signal_metrics)

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import optax
 from jax.lax import stop_gradient
 
-from jaxagents.algos.algorithm import Algorithm
+from jaxagents.algos.algorithm import Algorithm, Demonstrations
 from jaxagents.algos.batch import Batch
-from jaxagents.algos.learning import LearnerState, Metrics, gradient_step
+from jaxagents.algos.learning import LearnerState, Metrics, gradient_step, joined
 from jaxagents.algos.returns import Scores, masked_mean
 from jaxagents.nets.actions import ActionDistribution, one_hot_branches
 from jaxagents.nets.actor import blank_inputs, blank_memory, init_policy
@@ -28,6 +28,8 @@ class Coefficients(NamedTuple):
     gamma: Any  # [K]
     strength: Any  # [K]
     max_grad_norm: Any = None
+    signal_rates: Any = None  # By name, for the signals that learn.
+    cloning_rate: Any = None
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class SAC(Algorithm):
         choices = max(1, sum(self.actor.spec.action_spec.discrete_branches))
         return Critic(self.streams, self.actor.spec.observation_specs, self.actor.architecture, choices)
 
-    def init(self, key: jax.Array) -> LearnerState:
+    def init_networks(self, key: jax.Array) -> LearnerState:
         key, actor_key, value_key, *q_keys = jax.random.split(key, 5)
         policy, (obs, _, memory) = init_policy(self.actor, actor_key), blank_inputs(self.actor)
         actions = self.actor.spec.action_spec
@@ -73,7 +75,9 @@ class SAC(Algorithm):
         start = None if memories is None else memories[0]
         cleared = None if batch.first is None else jnp.zeros_like(batch.first)
         next_value, _ = apply({"params": state.target}, normalize(batch.outcomes.next_obs), start, cleared)
-        return self.scores(batch, value[..., 0], stop_gradient(next_value[..., 0]), coefficients.strength), memories
+        return self.scores(
+            state, batch, value[..., 0], stop_gradient(next_value[..., 0]), coefficients.strength
+        ), memories
 
     def loss(
         self, params: Any, state: LearnerState, batch: Batch, coefficients: Coefficients, key: jax.Array
@@ -82,10 +86,10 @@ class SAC(Algorithm):
         actions, critic, valid = self.actor.spec.action_spec, params["critic"], batch.valid
         obs, size = state.policy.normalizer(batch.obs), actions.continuous_size
         scores, _ = self.score(state.replace(critic=critic), batch, coefficients)
-        policy = self.run_actor(params["actor"], obs, batch.action_mask, batch.memory, batch.first).distribution
+        policy = self.acting(state, params, batch).distribution
 
         def q_values(q_params: Any, action: ActionTuple) -> jax.Array:
-            memory, continuous = blank_memory(self.actor, valid.shape[1]), policy.to_environment(action).continuous
+            memory, continuous = blank_memory(self.actor, valid.shape[1]), self.actor.to_environment(action).continuous
             return self.q_network.apply({"params": q_params}, obs, memory, batch.first, action=continuous)[0]
 
         fresh = policy.sample(key)
@@ -127,13 +131,21 @@ class SAC(Algorithm):
             metrics[f"Policy/{stream.capitalize()} Value"] = masked_mean(scores.value[..., k], valid)
         return policy_loss + value_loss + q_losses[0] + q_losses[1] + temperature_loss, metrics
 
-    def update(self, state: LearnerState, batch: Batch, coefficients: Coefficients) -> tuple[LearnerState, Metrics]:
+    def update(
+        self,
+        state: LearnerState,
+        batch: Batch,
+        coefficients: Coefficients,
+        demonstrations: Demonstrations | None = None,
+    ) -> tuple[LearnerState, Metrics]:
+        """Cloning follows every step, as in ML-Agents. `update_signals` keeps a pace of its own."""
         key, loss_key = jax.random.split(state.key)
         state, metrics = gradient_step(
             self.optimizer, lambda params: self.loss(params, state, batch, coefficients, loss_key), state, coefficients
         )
         target = optax.incremental_update(state.critic["value"], state.target, coefficients.tau)
-        return state.replace(target=target, key=key), metrics
+        state, cloning_metrics = self.clone(state.replace(target=target, key=key), coefficients, demonstrations)
+        return state, joined(metrics, cloning_metrics)
 
     def _chosen(self, q: jax.Array, action: ActionTuple) -> jax.Array:
         """[T, B, K]: the mean over branches of the chosen outputs of `q` [T, B, K, choices]."""

@@ -37,6 +37,19 @@ FLAGS = {
 }
 
 
+def add_flag(parser: Any, key: str) -> None:
+    """To a parser or one of its groups. The key is in the result only if the flag is typed."""
+    _, spellings, field = FLAGS[key]
+    options: dict[str, Any] = {"help": field.description or argparse.SUPPRESS, "default": argparse.SUPPRESS}
+    if field.annotation is bool:
+        options["action"] = "store_true"
+    elif key == "env_args":
+        options["nargs"] = argparse.REMAINDER
+    elif field.default is not None:
+        options["help"] += f" Default: {field.default}."
+    parser.add_argument(*spellings, dest=key, **options)
+
+
 def parse_flags(argv: list[str] | None, prog: str) -> dict[str, Any]:
     """`config`, and the flags that were typed, as text under their YAML keys."""
     parser = argparse.ArgumentParser(
@@ -48,15 +61,8 @@ def parse_flags(argv: list[str] | None, prog: str) -> dict[str, Any]:
     parser.add_argument("config", nargs="?", default=None, help="An ML-Agents trainer config.")
     parser.add_argument("--deterministic", action="store_true", help="Acts without sampling, in every behavior.")
     groups = {section: parser.add_argument_group(section) if section else parser for section in _SECTIONS}
-    for key, (section, spellings, field) in FLAGS.items():
-        options: dict[str, Any] = {"help": field.description or argparse.SUPPRESS}
-        if field.annotation is bool:
-            options["action"] = "store_true"
-        elif key == "env_args":
-            options["nargs"] = argparse.REMAINDER
-        elif field.default is not None:
-            options["help"] += f" Default: {field.default}."
-        groups[section].add_argument(*spellings, dest=key, **options)
+    for key, flag in FLAGS.items():
+        add_flag(groups[flag.section], key)
     for framework in ("torch", "tensorflow"):
         parser.add_argument(f"--{framework}", action="store_true", help=argparse.SUPPRESS)
     known, unknown = parser.parse_known_args(argv)

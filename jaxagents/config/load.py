@@ -1,6 +1,7 @@
 """From a config and flags to the settings of a run."""
 
 import os
+import random
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -41,6 +42,14 @@ def load_settings(config: Config, flags: Mapping[str, Any] | None = None) -> Run
         target[key], target.places[key] = value, spellings[0]
     settings = _settle_start(RunSettings.model_validate(block), flags)
     return _all_deterministic(settings) if deterministic else settings
+
+
+def with_seed(settings: RunSettings) -> RunSettings:
+    """Draws one, unless the settings have one."""
+    if settings.env_settings.seed != -1:
+        return settings
+    drawn = settings.env_settings.model_copy(update={"seed": random.SystemRandom().randrange(10_000)})
+    return settings.model_copy(update={"env_settings": drawn})
 
 
 def _settle_start(settings: RunSettings, flags: Mapping[str, Any]) -> RunSettings:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -51,18 +51,23 @@ def check_model(data: bytes) -> list[Finding]:
         return findings
     zeros = {tensor.name: np.zeros(_shape(tensor), np.float32) for tensor in inputs}
     try:
-        outputs = _run(data, zeros)
+        outputs = run_session(open_session(data), zeros)
     except Exception as error:  # onnxruntime's errors share no narrower base.
         return [*findings, Finding(True, f"It fails on all-zero inputs, which Unity feeds it on loading: {error}")]
     return [*findings, *_check_signature(zeros, outputs)]
 
 
-def _run(data: bytes, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def open_session(data: bytes, seed: int = 0) -> Any:
+    """The model in onnxruntime, on one thread of the CPU and without its log."""
     import onnxruntime
 
+    onnxruntime.set_seed(seed)
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    session = onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    return onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
+
+
+def run_session(session: Any, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     return dict(zip([output.name for output in session.get_outputs()], session.run(None, inputs), strict=True))
 
 

@@ -20,6 +20,16 @@ def one_hot_branches(spec: ActionSpec, action: ActionTuple) -> list[jax.Array]:
     return [nn.one_hot(action.discrete[..., b], choices) for b, choices in enumerate(spec.discrete_branches)]
 
 
+def action_features(spec: ActionSpec, action: ActionTuple) -> jax.Array:
+    """An action as a network's input: its continuous values, then each branch one-hot."""
+    return jnp.concatenate([action.continuous, *one_hot_branches(spec, action)], axis=-1)
+
+
+def to_units(raw: Array, squashed: bool) -> Array:
+    """A raw continuous action in the environment's units, before any clipping."""
+    return jnp.tanh(raw) if squashed else raw / ACTION_RANGE
+
+
 class ActionDistribution(flax.struct.PyTreeNode):
     """Independent Gaussians and one softmax for each branch. Its A components are the former, then the latter."""
 
@@ -39,11 +49,6 @@ class ActionDistribution(flax.struct.PyTreeNode):
         """The likeliest raw action."""
         choices = [jnp.argmax(logits, axis=-1) for logits in self.logits]
         return ActionTuple(self.mean, jnp.stack(choices, axis=-1) if choices else None)
-
-    def to_environment(self, action: ActionTuple) -> ActionTuple:
-        """A raw action in the environment's units."""
-        scaled = jnp.tanh(action.continuous) if self.squashed else action.continuous / ACTION_RANGE
-        return ActionTuple(jnp.clip(scaled, -1, 1), action.discrete)
 
     def log_prob(self, action: ActionTuple) -> jax.Array:
         """[..., A], one for each component of a raw action. If it is squashed, the density is that after tanh."""

@@ -8,10 +8,10 @@ import flax.struct
 import jax
 import jax.numpy as jnp
 
-from jaxagents.nets.actions import ActionDistribution, ActionHead
+from jaxagents.nets.actions import ActionDistribution, ActionHead, to_units
 from jaxagents.nets.body import Architecture, Body
 from jaxagents.nets.normalizer import Normalizer
-from jaxagents.specs import Array, BehaviorSpec
+from jaxagents.specs import ActionTuple, Array, BehaviorSpec
 
 
 class Policy(flax.struct.PyTreeNode):
@@ -44,6 +44,17 @@ class Actor(nn.Module):
         """For normalised observations. `LSTM` explains `memory` and `first`."""
         features, memories = self.body(obs, memory, first)
         return ActorOutput(self.head(features, action_mask), features, memories)
+
+    @nn.nowrap
+    def run(self, policy: Policy, obs: Sequence[Array], *inputs: Any) -> ActorOutput:
+        """For raw observations."""
+        output: Any = self.apply({"params": policy.params}, policy.normalizer(obs), *inputs)
+        return output
+
+    @nn.nowrap
+    def to_environment(self, action: ActionTuple) -> ActionTuple:
+        """A raw action as it is sent."""
+        return ActionTuple(jnp.clip(to_units(action.continuous, self.squashed), -1, 1), action.discrete)
 
 
 def blank_memory(actor: Actor, agents: int) -> jax.Array | None:

@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxagents.nets.actions import one_hot_branches
+from jaxagents.nets.actions import action_features
 from jaxagents.nets.attention import SetAttention, attention_layer, small_deviation
 from jaxagents.nets.body import Architecture, Body
 from jaxagents.nets.critic import value_heads
@@ -57,8 +57,8 @@ class GroupCritic(nn.Module):
         encoded = jnp.concatenate(list(self.body.encode(members).values()), axis=-1)
         sets = [self.observing(encoded)]
         if mates.action is not None:
-            actions = [mates.action.continuous, *one_hot_branches(self.spec.action_spec, mates.action)]
-            acting = self.acting(jnp.concatenate([encoded[:, :, 1:], *actions], axis=-1))
+            actions = action_features(self.spec.action_spec, mates.action)
+            acting = self.acting(jnp.concatenate([encoded[:, :, 1:], actions], axis=-1))
             sets.append(jnp.concatenate([sets[0][:, :, :1], acting], axis=2))
         present = jnp.pad(mates.present, [(0, 0), (0, 0), (1, 0)], constant_values=True)
         features, memories = self.mlp(self.attention(nn.swish(jnp.stack(sets, 2)), present[:, :, None])), None

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -19,6 +20,11 @@ _CONVOLUTIONS = {  # Channels, kernel and stride.
     "fully_connected": (),
 }
 _RESNET_CHANNELS = (16, 32, 32)
+
+
+def as_floats(obs: Array) -> Any:
+    """A PNG observation is uint8 until it gets here."""
+    return obs / 255 if obs.dtype == jnp.uint8 else obs
 
 
 class Convolution(nn.Module):
@@ -109,8 +115,7 @@ class ImageEncoder(nn.Module):
 
     def __call__(self, obs: Array) -> jax.Array:
         leading, (each, after_all, last) = obs.shape[:-3], self.activations
-        images = jnp.moveaxis(obs.reshape(math.prod(leading), *obs.shape[-3:]), 1, -1)
-        images = images / 255 if images.dtype == jnp.uint8 else images
+        images = as_floats(jnp.moveaxis(obs.reshape(math.prod(leading), *obs.shape[-3:]), 1, -1))
         for stage in self.stages:
             images = ACTIVATIONS[each](stage(images)) if each else stage(images)
         images = ACTIVATIONS[after_all](images) if after_all else images

@@ -19,7 +19,7 @@ from jaxagents.specs import ActionSpec, BehaviorSpec, ObservationSpec
 FORMAT_VERSION = 1
 _HEADER_KEY = "jaxagents"
 # Keys of the notes. The first also begins the names of its arrays.
-POOL, LESSONS, TRAINER = "self_play", "lessons", "trainer_type"
+POOL, LESSONS, TRAINER, SIGNALS = "self_play", "lessons", "trainer_type", "reward_signals"
 Tree = TypeVar("Tree")
 
 

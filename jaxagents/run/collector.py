@@ -41,6 +41,16 @@ class Endings(NamedTuple):
     first_turn: np.ndarray
 
 
+class Trajectories(NamedTuple):
+    """Closed ones, in the order in which they closed."""
+
+    head: np.ndarray  # The first row.
+    length: np.ndarray
+    agent: np.ndarray  # A small number, which goes to another agent once the episode is over.
+    begins: np.ndarray  # Whether it is its episode's first; its last.
+    ends: np.ndarray
+
+
 class Collector:
     """Follows every agent from decision to decision.
 
@@ -52,7 +62,7 @@ class Collector:
         self.store, self._time_horizon, self._piece_length = store, time_horizon, piece_length
         self.steps = 0  # In all trajectories that have ever closed.
         self.closed_rows = 0  # In those that have not been taken, with the padding of their pieces.
-        self._closed: list[tuple[np.ndarray, np.ndarray]] = []
+        self._closed: list[Trajectories] = []
         self._known: dict[tuple[int, int], dict[int, int]] = {}  # Agent ids to rows of `_agents`.
         self._agents = Table(
             {
@@ -104,11 +114,15 @@ class Collector:
         for key in [key for key in self._known if key[0] == player]:
             self._agents.release(_values(self._known.pop(key)))
 
+    @property
+    def closed(self) -> Trajectories:
+        """Those that have not been taken."""
+        return Trajectories(*map(np.concatenate, zip(*self._closed, strict=True)))
+
     def take_closed(self) -> Pieces:
-        """The trajectories that have closed since the last call. Their rows last until a sweep."""
-        heads, lengths = (np.concatenate(part) for part in zip(*self._closed, strict=True))
-        self._closed, self.closed_rows = [], 0
-        return self.store.cut(heads, lengths, self._piece_length)
+        """Their rows last until a sweep."""
+        closed, self._closed, self.closed_rows = self.closed, [], 0
+        return self.store.cut(closed.head, closed.length, self._piece_length)
 
     def sweep(self, *kept: np.ndarray) -> None:
         """Frees every row but those `kept` and those that open trajectories need. Take the closed ones first."""
@@ -128,7 +142,7 @@ class Collector:
             group_ended = (table["group"][agents] == 0) | ~np.isin(table["group"][agents], table["group"][survivors])
         truncated = interrupted | ~group_ended if self.store.holds_mates else interrupted
         self._arrive(agents, self.store.add([obs[acted] for obs in terminals.obs]), terminals, acted, truncated, True)
-        self._close(agents)
+        self._close(agents, ended=True)
         totals = Episodes(*(table[name][agents] for name in Episodes._fields))
         mate_reward, first_turn = table["mate_reward"][agents], table["first_turn"][agents]
         final_reward = (terminals.reward + terminals.group_reward)[acted]
@@ -146,7 +160,7 @@ class Collector:
         full = table["steps"][going] + 1 >= self._time_horizon
         self._arrive(going, rows[acted], decisions, acted, full, False)
         if full.any():
-            self._close(going[full])
+            self._close(going[full], ended=False)
         if len(going) < len(agents):  # A reward that comes with an episode's first decision has no action to pay.
             agents[~acted] = new = table.allocate(len(agents) - len(going))
             self._known[report[:2]].update(zip(decisions.agent_id[~acted].tolist(), new.tolist(), strict=True))
@@ -192,9 +206,10 @@ class Collector:
         for name, amount in {"steps": 1, "length": 1, **rewards}.items():
             table[name][agents] += amount
 
-    def _close(self, agents: np.ndarray) -> None:
+    def _close(self, agents: np.ndarray, *, ended: bool) -> None:
         table, lengths = self._agents, self._agents["steps"][agents]
-        self._closed.append((table["head"][agents], lengths))
+        begins, ends = table["length"][agents] == lengths, np.full(len(agents), ended)
+        self._closed.append(Trajectories(table["head"][agents], lengths, agents, begins, ends))
         self.steps += int(lengths.sum())
         self.closed_rows += int((lengths + -lengths % self._piece_length).sum())
         table["head"][agents], table["steps"][agents] = table["waiting"][agents], 0

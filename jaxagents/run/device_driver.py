@@ -30,8 +30,8 @@ def drive_on_device(session: Session, scene: Scene) -> None:
     while session.running():
         with session.timers("device"):
             if learner.training:
-                coefficients = learner.coefficients(steps_ahead=program.rows)
-                state, play, trace, metrics = call(program, "iterate", learner.state, play, coefficients)
+                given = learner.coefficients(steps_ahead=program.rows), learner.demonstrations
+                state, play, trace, metrics = call(program, "iterate", learner.state, play, *given)
                 if learner.step + int(trace.valid.sum()) <= learner.settings.max_steps:  # As on the host.
                     learner.record_update(state, metrics, program.gradient_steps)
             else:
@@ -54,4 +54,7 @@ def _record(learner: Learner, trace: Trace) -> None:
         stretch = slice(start, start := end)
         learner.record_episodes(Episodes(*(total[stretch][trace.ended[stretch]] for total in trace.totals)))
         learner.statistics.add(statistics.ENTROPY, trace.entropy[stretch][trace.valid[stretch]])
+        if trace.paid is not None and learner.algorithm.learned_signals and (valid := trace.valid[stretch]).any():
+            columns = trace.paid, trace.totals.length == 1, trace.ended
+            learner.record_rewards(np.nonzero(valid)[1], *(np.asarray(column)[stretch][valid] for column in columns))
         learner.advance(int(steps[end - 1]) - learner.step)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxagents.algos.algorithm import Demonstrations
 from jaxagents.algos.batch import Batch, Outcomes
-from jaxagents.algos.learning import LearnerState, Metrics, repeat_update
+from jaxagents.algos.learning import LearnerState, Metrics, averaged, joined, repeat_update, shuffled_minibatches
 from jaxagents.algos.ppo import PPO
 from jaxagents.algos.proximal import Coefficients
 from jaxagents.env.builtin.task import Samplers, Scene, SceneState
@@ -35,6 +36,7 @@ class Trace(NamedTuple):
     ended: Array
     totals: Episodes
     entropy: Array
+    paid: Any = None  # [T, B, K], once the rollout has been scored.
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class DeviceProgram:
         return Play(self.scene.reset(scene_key, samplers), Episodes(zeros, zeros, zeros), key, memory, memory)
 
     def iterate(
-        self, state: LearnerState, play: Play, coefficients: Coefficients
+        self, state: LearnerState, play: Play, coefficients: Coefficients, demonstrations: Demonstrations | None = None
     ) -> tuple[LearnerState, Play, Trace, Metrics]:
         """Fills a buffer and learns from it."""
         play, (batch, trace) = self.rollout(state.policy, play)
@@ -81,25 +83,20 @@ class DeviceProgram:
         if memories is not None:
             batch = batch.replace(critic_memory=jnp.concatenate([play.critic_memory[None], memories[:-1]]))
             play = play._replace(critic_memory=memories[-1])
-        pieces = self._cut(batch.replace(outcomes=None, targets=targets))
+        pieces = self._cut(batch.replace(targets=targets))  # The compiler drops the outcomes if nothing reads them.
 
         def minibatch(index: jax.Array) -> Batch:
             chosen = jax.tree.map(lambda x: x[order[index]].swapaxes(0, 1), pieces)
             memory, critic_memory = jax.tree.map(lambda x: x[0], (chosen.memory, chosen.critic_memory))
             return chosen.replace(memory=memory, critic_memory=critic_memory)
 
-        key, *epoch_keys = jax.random.split(state.key, 1 + self.pace.num_epoch)
-        count = len(pieces.valid)
-        size = min(self.pace.pieces, count)
-        order = jax.vmap(lambda key: jax.random.permutation(key, count))(jnp.stack(epoch_keys))
-        order = order[:, : count // size * size].reshape(self.gradient_steps, size)
-        state, sums = repeat_update(
-            functools.partial(self.algorithm.update, coefficients=coefficients),
-            state.replace(key=key),
-            minibatch,
-            self.gradient_steps,
-        )
-        return state, play, trace, metrics | {tag: total / self.gradient_steps for tag, total in sums.items()}
+        (key, order_key), count = jax.random.split(state.key), len(pieces.valid)
+        layout = self.pace.minibatches(count), min(self.pace.pieces, count)
+        order = shuffled_minibatches(order_key, self.pace.num_epoch, count, *layout)
+        update = functools.partial(self.algorithm.update, coefficients=coefficients, demonstrations=demonstrations)
+        state, sums = repeat_update(update, state.replace(key=key), minibatch, len(order))
+        state, cloning = self.algorithm.clone(state, coefficients, demonstrations)
+        return state, play, trace._replace(paid=scores.reward), metrics | joined(averaged(sums, len(order)), cloning)
 
     def rollout(self, policy: Policy, play: Play) -> tuple[Play, tuple[Batch, Trace]]:
         """The batch holds the actor's memory from before every row, [T, B, M]."""

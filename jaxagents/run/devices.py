@@ -5,7 +5,9 @@ from typing import Any
 
 import jax
 
+from jaxagents.config.settings import RunSettings
 from jaxagents.errors import ConfigError
+from jaxagents.log import logger
 
 _PLATFORMS = {"cuda": "gpu", "hip": "gpu", "xla": "tpu", "mps": "METAL"}  # torch calls AMD's GPUs `cuda` too.
 
@@ -23,6 +25,17 @@ def find_device(name: str | None) -> Any:
     raise ConfigError(
         f"The device {name!r} is not available; JAX has {available}. For a GPU or TPU, install JAX's build for it."
     )
+
+
+def choose_device(settings: RunSettings, *, typed: bool) -> Any:
+    """A missing device is an error only if it was `typed`, since configs travel between machines."""
+    try:
+        return find_device(settings.torch_settings.device)
+    except ConfigError as error:
+        if typed:
+            raise
+        logger.warning(f"torch_settings.device: {error} Using the CPU.")
+        return find_device("cpu")
 
 
 def describe(device: Any) -> str:

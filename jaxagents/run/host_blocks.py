@@ -9,8 +9,9 @@ import numpy as np
 
 from jaxagents.algos.algorithm import Algorithm
 from jaxagents.algos.batch import Batch
-from jaxagents.algos.learning import LearnerState, Metrics, repeat_update
+from jaxagents.algos.learning import LearnerState, Metrics, averaged, repeat_update
 from jaxagents.algos.returns import Scores
+from jaxagents.run.collector import Trajectories
 from jaxagents.run.compiled import call, pad
 from jaxagents.run.learner import Learner
 from jaxagents.run.store import Pieces, Store
@@ -19,11 +20,13 @@ BLOCK_BYTES = 8 << 20
 _MOST_SCORED_ROWS, _MOST_SCORED_SEQUENCES = 512, 16
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=(0, 1))
 def _update_block(
-    algorithm: Algorithm, state: LearnerState, block: Batch, count: jax.Array, coefficients: Any
+    algorithm: Algorithm, method: str, state: LearnerState, block: Batch, count: jax.Array, *given: Any
 ) -> tuple[LearnerState, Metrics]:
-    update = functools.partial(algorithm.update, coefficients=coefficients)
+    def update(state: LearnerState, batch: Batch) -> tuple[LearnerState, Metrics]:
+        return getattr(algorithm, method)(state, batch, *given)
+
     return repeat_update(update, state, lambda index: jax.tree.map(lambda x: x[index], block), count)
 
 
@@ -76,18 +79,22 @@ class Blocks:
         places = np.argsort(np.concatenate(order))[-len(heads) :]
         return jax.tree.map(lambda *column: np.concatenate(column, axis=1).swapaxes(0, 1)[places], *parts)
 
+    def record_rewards(self, trajectories: Trajectories, pieces: Pieces, scores: Scores) -> None:
+        """Hands the learner what each of the trajectories, from which the pieces were cut, was paid."""
+        paid = np.add.reduceat(scores.reward[pieces.valid], np.cumsum(trajectories.length) - trajectories.length)
+        self._learner.record_rewards(trajectories.agent, paid, trajectories.begins, trajectories.ends)
+
     def update(
-        self, state: LearnerState, order: np.ndarray, gather: Callable[[np.ndarray], Batch], metrics: Metrics
-    ) -> None:
+        self, state: LearnerState, order: np.ndarray, gather: Callable[[np.ndarray], Batch], method: str = "update"
+    ) -> tuple[LearnerState, Metrics]:
         """One gradient step for each row of `order` [steps, B], whose pieces `gather` fetches."""
-        coefficients, size, sums = self._learner.coefficients(), self._minibatches, []
+        given, size, sums = (self._learner.coefficients(), self._learner.demonstrations), self._minibatches, []
         for start in range(0, len(order), size):
             real = order[start : start + size]
             block = jax.tree.map(lambda x: pad(x, size), gather(real))
-            state, block_sums = _update_block(self._algorithm, state, block, np.int32(len(real)), coefficients)
+            state, block_sums = _update_block(self._algorithm, method, state, block, np.int32(len(real)), *given)
             sums.append(jax.device_get(block_sums))  # Waiting here keeps one block in memory at a time.
-        means = jax.tree.map(lambda *parts: sum(parts) / len(order), *sums)
-        self._learner.record_update(state, metrics | means, len(order))
+        return state, averaged(jax.tree.map(lambda *parts: sum(parts), *sums), len(order))
 
     def _split(self, chosen: np.ndarray) -> list[np.ndarray]:
         return np.split(chosen, range(self._width, len(chosen), self._width))

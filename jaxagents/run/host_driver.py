@@ -3,23 +3,16 @@
 import collections
 
 from jaxagents.env.source import Lost, Reply, Report, Source, split_team
-from jaxagents.env.unity.channels import (
-    EngineConfig,
-    EngineConfigurationChannel,
-    StatsAggregationMethod,
-    StatsSideChannel,
-)
+from jaxagents.env.unity.channels import StatsAggregationMethod, StatsSideChannel
 from jaxagents.env.unity.side_channel import SideChannels
 from jaxagents.errors import ConfigError, UnityCommunicatorStoppedException
 from jaxagents.log import logger
 from jaxagents.run.collector import TeamReport
 from jaxagents.run.host_behavior import Chosen, HostBehavior
-from jaxagents.run.players import Restarts
+from jaxagents.run.players import POLL_SECONDS, Restarts, engine_message
 from jaxagents.run.self_play import League
 from jaxagents.run.session import Session
 from jaxagents.specs import BehaviorSpec
-
-_POLL_SECONDS = 0.2  # How long Ctrl-C can go unnoticed while no player answers.
 
 
 class HostDriver:
@@ -34,13 +27,13 @@ class HostDriver:
         self._uninformed: set[int] = set()
         self._resetting: set[int] = set()
         self._restarts, self._stopped = Restarts(session.settings.env_settings), False
-        self._engine, self._stats = EngineConfigurationChannel(), StatsSideChannel()
-        self._channels = SideChannels([self._engine, self._stats])
+        self._stats = StatsSideChannel()
+        self._channels = SideChannels([self._stats])
 
     def run(self) -> None:
         while not self._stopped and self._session.running():
             with self._timers("environment"):
-                events = self._source.poll(_POLL_SECONDS)
+                events = self._source.poll(POLL_SECONDS)
             reports = [event for event in events if isinstance(event, Report)]
             self._serve(reports)
             for lost in (event for event in events if isinstance(event, Lost)):
@@ -108,11 +101,9 @@ class HostDriver:
         parameters = self._session.curriculum.describe() if reset or player in self._uninformed else {}
         self._resetting.discard(player)
         self._uninformed.discard(player)
-        if report.fresh:
-            engine = self._session.settings.engine_settings
-            self._engine.set_configuration(EngineConfig(*(getattr(engine, field) for field in EngineConfig._fields)))
         if reset:
-            return Reply({}, self._channels.pack(), reset=True, parameters=parameters)
+            engine = engine_message(self._session.settings) if report.fresh else b""
+            return Reply({}, engine, reset=True, parameters=parameters)
         deciding = {name: self._teams[name] for name, (decisions, _) in report.steps.items() if decisions}
         actions = {name: chosen[behavior][player, team][1].env_action for name, (behavior, team) in deciding.items()}
         return Reply(actions, parameters=parameters)

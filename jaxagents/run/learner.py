@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxagents.algos.algorithm import Demonstrations
 from jaxagents.algos.learning import SKIPPED, LearnerState
 from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.config.settings import RunSettings
@@ -17,10 +18,11 @@ from jaxagents.export.model import to_onnx
 from jaxagents.log import logger
 from jaxagents.run import saving, start, statistics
 from jaxagents.run.assemble import assemble
-from jaxagents.run.checkpoint import LESSONS, POOL, TRAINER, Checkpoint, to_arrays
+from jaxagents.run.checkpoint import LESSONS, POOL, SIGNALS, TRAINER, Checkpoint, to_arrays
 from jaxagents.run.collector import Episodes
 from jaxagents.run.compiled import call_once
 from jaxagents.run.curriculum import Curriculum, Standing
+from jaxagents.run.episode_sums import EpisodeSums
 from jaxagents.run.pool import Pool
 from jaxagents.run.tensorboard import EventFile
 from jaxagents.run.timers import Timers
@@ -60,6 +62,8 @@ class Learner:
         self._latest_returns: collections.deque[float] = collections.deque(maxlen=100)
         self._saved_step = self.step
         self._written: tuple[int, int, dict[str, Any]] | None = None
+        self.demonstrations: Demonstrations = {}
+        self._reward_sums = EpisodeSums(len(self.algorithm.signals))
         self.also_save: Callable[[], None] = lambda: None
 
     def open(self) -> None:
@@ -81,25 +85,36 @@ class Learner:
         return not self._inference and self.step <= self.settings.max_steps
 
     def coefficients(self, steps_ahead: int = 0) -> Any:
-        return self._schedule.at(min((self.step + steps_ahead) / max(self.settings.max_steps, 1), 1.0))
+        step, cloning = self.step + steps_ahead, self.settings.behavioral_cloning
+        coefficients = self._schedule.at(min(step / max(self.settings.max_steps, 1), 1.0))
+        if cloning and cloning.steps:
+            remaining = np.float32(max(0.0, 1 - step / cloning.steps))
+            return coefficients._replace(cloning_rate=coefficients.cloning_rate * remaining)
+        return coefficients
 
     def record_episodes(self, episodes: Episodes, mate_reward: np.ndarray | int = 0) -> None:
         self.statistics.add(statistics.REWARD, episodes.reward, StatsAggregationMethod.HISTOGRAM)
         self.statistics.add(statistics.LENGTH, episodes.length)
-        strength = self.settings.reward_signals["extrinsic"].strength
-        self.statistics.add(
-            "Policy/Extrinsic Reward", strength * (episodes.reward + episodes.group_reward + mate_reward)
-        )
+        if extrinsic := self.settings.reward_signals.get("extrinsic"):
+            total = episodes.reward + episodes.group_reward + mate_reward
+            self.statistics.add("Policy/Extrinsic Reward", extrinsic.strength * total)
         self._latest_returns.extend(episodes.reward.tolist())
 
+    def record_rewards(self, agents: np.ndarray, paid: np.ndarray, begins: np.ndarray, ends: np.ndarray) -> None:
+        """What the signals that learn have `paid` [N, K], which is known only once it is scored. See `EpisodeSums`."""
+        if learned := self.algorithm.learned_signals:
+            totals = self._reward_sums.add(agents, paid, begins, ends)
+            for signal in learned:
+                column = self.algorithm.streams.index(signal.name)
+                self.statistics.add(f"Policy/{signal.name.capitalize()} Reward", totals[:, column])
+
     def record_update(self, state: LearnerState, metrics: Mapping[str, Any], gradient_steps: int) -> None:
-        """`metrics` are means over the update's gradient steps."""
         self.state = state
         self.gradient_steps += gradient_steps
         values = {tag: float(value) for tag, value in metrics.items()}
-        if skipped := round(values.pop(SKIPPED) * gradient_steps):
+        if skipped := round(values.pop(SKIPPED)):
             logger.warning(
-                f"{self.name}: skipped {skipped} of {gradient_steps} gradient steps, which were not finite. "
+                f"{self.name}: skipped {skipped} gradient steps, which were not finite. "
                 "Look for huge rewards or observations, or lower learning_rate."
             )
         for tag, value in values.items():
@@ -121,6 +136,7 @@ class Learner:
     def save(self) -> None:
         """Writes a checkpoint and a model, unless the run is inference."""
         notes: dict[str, Any] = {TRAINER: self.settings.trainer_type, LESSONS: dict(self._curriculum.lessons)}
+        notes |= {SIGNALS: sorted(self.algorithm.streams)}
         notes |= {POOL: self.pool.notes()} if self.pool else {}
         if self._inference or self._written == (self.step, self.gradient_steps, notes):
             return

@@ -8,18 +8,26 @@ from jaxagents.run.collector import Collector
 from jaxagents.run.host_blocks import Blocks
 from jaxagents.run.learner import Learner
 from jaxagents.run.replay import Replay
+from jaxagents.run.store import Pieces
 
 _USUAL_BURST = 32
 
 
 class ReplayLearning:
-    """Takes one gradient step for every `steps_per_update` steps after the warm-up, in bursts as trajectories close."""
+    """Takes one gradient step for every `steps_per_update` steps after the warm-up, in bursts as trajectories close.
+
+    The reward signals that learn do the same at their own pace, on samples of their own.
+    """
 
     def __init__(self, learner: Learner, collector: Collector) -> None:
         self._learner, self._collector, pace = learner, collector, learner.pace
         self._blocks, self._generator = Blocks(learner, collector.store, _USUAL_BURST), learner.generator("sample")
         self.replay = Replay(collector.store, pace.buffer_size, pace.sequence_length)
-        self._origin, self._taken = learner.step + pace.buffer_init_steps, 0  # The step from which updates are owed.
+        self._origin = learner.step + pace.buffer_init_steps  # The step from which updates are owed.
+        self._paces = {"update": pace.steps_per_update}
+        if learner.algorithm.learned_signals:
+            self._paces["update_signals"] = pace.reward_signal_steps_per_update
+        self._taken = dict.fromkeys(self._paces, 0)
         path = learner.folder.replay(learner.name)
         if learner.step and learner.training:
             if pace.save_replay_buffer and path.exists():
@@ -39,18 +47,25 @@ class ReplayLearning:
         return self._collector.closed_rows > (0 if self._learner.training else self._learner.pace.buffer_size // 10)
 
     def learn(self) -> None:
-        learner, pace, new = self._learner, self._learner.pace, self._collector.take_closed()
+        learner, trajectories, new = self._learner, self._collector.closed, self._collector.take_closed()
         if learner.training:
             learner.state = self._blocks.absorb(learner.state, new)
-            if self._collector.store.memory_size:
-                self._blocks.score(learner.state, new)  # Only for the memories that it leaves in the store.
+            # Only for the memories that scoring leaves in the store, and for statistics.
+            if self._collector.store.memory_size or learner.algorithm.learned_signals:
+                self._blocks.record_rewards(trajectories, new, self._blocks.score(learner.state, new))
         if not learner.training or self.replay.add(new):
             self._collector.sweep(self.replay.rows_in_use())
-        pieces = self.replay.pieces
-        owed = math.ceil((learner.step - self._origin) / pace.steps_per_update) - 1 - self._taken
-        filled = self._taken or len(pieces.rows) >= pace.pieces or learner.step - self._origin >= pace.batch_size
-        if learner.training and owed > 0 and filled:
-            self._taken += owed
-            order = self._generator.integers(len(pieces.rows), size=(owed, pace.pieces))
-            gather = functools.partial(self._collector.store.gather, pieces, outcomes=True)
-            self._blocks.update(learner.state, order, gather, {})
+        if learner.training:
+            self._catch_up(self.replay.pieces)
+
+    def _catch_up(self, pieces: Pieces) -> None:
+        learner, pace, steps = self._learner, self._learner.pace, self._learner.step - self._origin
+        if not (self._taken["update"] or len(pieces.rows) >= pace.pieces or steps >= pace.batch_size):
+            return
+        gather = functools.partial(self._collector.store.gather, pieces, outcomes=True)
+        for method, steps_per_update in self._paces.items():
+            if (owed := math.ceil(steps / steps_per_update) - 1 - self._taken[method]) > 0:
+                self._taken[method] += owed
+                order = self._generator.integers(len(pieces.rows), size=(owed, pace.pieces))
+                state, metrics = self._blocks.update(learner.state, order, gather, method)
+                learner.record_update(state, metrics, owed if method == "update" else 0)

@@ -6,7 +6,8 @@ import jax
 import numpy as np
 
 from jaxagents.algos.batch import Batch
-from jaxagents.algos.learning import LearnerState, Metrics
+from jaxagents.algos.learning import LearnerState, Metrics, joined
+from jaxagents.algos.returns import Scores
 from jaxagents.run.collector import Collector
 from jaxagents.run.compiled import call, pad, power_of_two
 from jaxagents.run.host_blocks import Blocks
@@ -28,32 +29,37 @@ class OnPolicyLearning:
 
     def learn(self) -> None:
         """Updates on every closed trajectory, and then frees them."""
-        pieces = self._collector.take_closed()
+        trajectories, pieces = self._collector.closed, self._collector.take_closed()
         if self._learner.training:
-            self._update(pieces)
+            state = self._blocks.absorb(self._learner.state, pieces)
+            scores = self._blocks.score(state, pieces)
+            self._blocks.record_rewards(trajectories, pieces, scores)
+            self._update(state, pieces, *self._targets(scores))
         self._collector.sweep()
 
-    def _update(self, pieces: Pieces) -> None:
-        pace, generator, count = self._learner.pace, self._learner.generator("shuffle"), len(pieces.rows)
-        state = self._blocks.absorb(self._learner.state, pieces)
-        targets, metrics = self._targets(state, pieces)
+    def _update(self, state: LearnerState, pieces: Pieces, targets: Any, metrics: Metrics) -> None:
+        learner, pace, algorithm, count = self._learner, self._learner.pace, self._learner.algorithm, len(pieces.rows)
 
         def gather(chosen: np.ndarray) -> Batch:
-            batch = self._collector.store.gather(pieces, chosen, np.arange(pace.pieces) < count, outcomes=False)
+            real, outcomes = np.arange(pace.pieces) < count, bool(algorithm.learned_signals)
+            batch = self._collector.store.gather(pieces, chosen, real, outcomes=outcomes)
             return batch.replace(targets=jax.tree.map(lambda x: x[chosen].swapaxes(1, 2), targets))
 
-        shape = pace.minibatches(count), pace.pieces
+        shape, generator = (pace.minibatches(count), pace.pieces), learner.generator("shuffle")
         order = np.concatenate([np.resize(generator.permutation(count), shape) for _ in range(pace.num_epoch)])
-        self._blocks.update(state, order, gather, metrics)
+        state, losses = self._blocks.update(state, order, gather)
+        if algorithm.cloning:
+            state, cloning = call(algorithm, "clone", state, learner.coefficients(), learner.demonstrations)
+            losses = joined(losses, cloning)
+        learner.record_update(state, metrics | losses, len(order))
 
-    def _targets(self, state: LearnerState, pieces: Pieces) -> tuple[Any, Metrics]:
+    def _targets(self, scores: Scores) -> tuple[Any, Metrics]:
         """[P, L] targets. The trajectories, end to end with their padding, form one [T, 1] sequence."""
-        rows = pieces.rows.size
+        rows, shape = scores.valid.size, scores.valid.shape
         if rows > self._capacity:  # Leave room for the largest overshoot, so that this shape is the last.
             self._capacity = power_of_two(rows + min(self._collector.most_closed_at_once, _MOST_HEADROOM))
-        scores = self._blocks.score(state, pieces)
         scores = jax.tree.map(lambda x: pad(x.reshape(rows, 1, *x.shape[2:]), self._capacity), scores)
         targets, metrics = jax.device_get(
             call(self._learner.algorithm, "targets", scores, self._learner.coefficients())
         )
-        return jax.tree.map(lambda x: x[:rows].reshape(*pieces.rows.shape, *x.shape[2:]), targets), metrics
+        return jax.tree.map(lambda x: x[:rows].reshape(*shape, *x.shape[2:]), targets), metrics

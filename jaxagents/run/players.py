@@ -7,10 +7,13 @@ from pathlib import Path
 
 from jaxagents.config.settings import EnvSettings, RunSettings
 from jaxagents.env.builtin import TASKS, find_task
+from jaxagents.env.unity.channels import EngineConfig, EngineConfigurationChannel
 from jaxagents.env.unity.launcher import Launch, find_executable
+from jaxagents.env.unity.side_channel import SideChannels
 from jaxagents.errors import UnityEnvironmentException
 
 BUILTIN, PLAYER = "builtin:", "player:"
+POLL_SECONDS = 0.2  # How long Ctrl-C can go unnoticed while no player answers.
 
 
 def task_name(env_path: str | None) -> str | None:
@@ -32,7 +35,7 @@ def player_command(env_path: str) -> tuple[str, ...]:
         raise UnityEnvironmentException(f"{error}{hint}") from None
 
 
-def launches(settings: RunSettings, log_folder: Path, editor_port: int) -> list[Launch]:
+def launches(settings: RunSettings, log_folder: Path | None, editor_port: int) -> list[Launch]:
     env, engine = settings.env_settings, settings.engine_settings
     command = player_command(env.env_path) if env.env_path else None
     return [
@@ -50,6 +53,13 @@ def launches(settings: RunSettings, log_folder: Path, editor_port: int) -> list[
         )
         for worker in range(env.num_envs)
     ]
+
+
+def engine_message(settings: RunSettings) -> bytes:
+    """For a player's first reply."""
+    channel = EngineConfigurationChannel()
+    channel.set_configuration(EngineConfig(*(getattr(settings.engine_settings, key) for key in EngineConfig._fields)))
+    return SideChannels([channel]).pack()
 
 
 class Restarts:

@@ -2,10 +2,8 @@
 
 import contextlib
 import json
-import signal
-import threading
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Self
 
 from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.config.block import closest
@@ -16,14 +14,14 @@ from jaxagents.log import logger
 from jaxagents.run import saving, start
 from jaxagents.run.budget import require_room
 from jaxagents.run.curriculum import Curriculum
+from jaxagents.run.demonstrations import load_demonstrations
 from jaxagents.run.folder import remove, write_atomically
 from jaxagents.run.learner import Learner
 from jaxagents.run.progress import ProgressBars
+from jaxagents.run.stop_request import StopRequest
 from jaxagents.run.timers import Timers
 from jaxagents.specs import BehaviorSpec
 from jaxagents.version import __version__
-
-_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 
 
 class Session:
@@ -35,48 +33,42 @@ class Session:
         self.curriculum = Curriculum(settings, saving.furthest_lessons(self.saved_notes))
         self.learners: dict[str, Learner] = {}
         self._agents: dict[Learner, int] = {}
-        self.timers, self.interrupted, self._saving = Timers(), False, False
+        self.timers, self.stop = Timers(), StopRequest()
         self._bars, self._cleanup = ProgressBars(), contextlib.ExitStack()
 
     def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread():
-            for number in _STOP_SIGNALS:
-                if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:  # As nohup leaves SIGHUP.
-                    self._cleanup.callback(signal.signal, number, signal.signal(number, self._interrupt))
+        self._cleanup.enter_context(self.stop)
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        self._saving = True
+        self.stop.patient = True
         with self._cleanup:  # It runs every callback, so one behavior's failure to save spares the others.
             self._bars.close()
         for name, learner in self.learners.items():
             if not (failure or learner.gradient_steps or self.settings.checkpoint_settings.inference):
                 logger.warning(f"{name} ended at step {learner.step}, before its first update, so it learnt nothing.")
 
-    def _interrupt(self, number: int, _: Any) -> None:
-        if number == signal.SIGINT and self.interrupted and not self._saving:
-            raise KeyboardInterrupt
-        self.interrupted = True
-
     def running(self) -> bool:
         """Whether to take another step. It also brings the progress bars up to date."""
         inference = self.settings.checkpoint_settings.inference
         for name, learner in self.learners.items():
             self._bars.show(name, learner.step, None if inference else learner.settings.max_steps)
-        if self.interrupted:
+        if self.stop.made:
             logger.info("Interrupted, so stopping here.")
             return False
         return inference or not self.learners or any(learner.training for learner in self.learners.values())
 
     def admit(self, specs: dict[str, BehaviorSpec], agents: Mapping[str, int]) -> list[Learner]:
-        """Makes learners for behaviors that appear together, with so many agents. A refusal writes nothing."""
+        """Makes learners for behaviors that appear together, with so many agents, if any. A refusal writes nothing."""
         scene = [*self.learners, *specs]
         with self.timers("setup"):
             new = [
                 Learner(name, spec, self._settings_of(name, scene), self.settings, self.timers, self.curriculum)
                 for name, spec in specs.items()
             ]
-            self._agents |= {learner: agents[learner.name] for learner in new if learner.training}
+            for learner in (learner for learner in new if learner.training and learner.name in agents):
+                self._agents[learner], order = agents[learner.name], self.settings.env_settings.float_image_order
+                learner.demonstrations = load_demonstrations(learner.name, learner.spec, learner.settings, order)
             require_room(self._agents)
             if not self.learners:
                 self._open_folder()

@@ -3,13 +3,14 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from jaxagents.algos.algorithm import CLONING
 from jaxagents.algos.learning import LearnerState
 from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.config.settings import CheckpointSettings, RunSettings
 from jaxagents.errors import ConfigError
 from jaxagents.log import logger
 from jaxagents.nets.actor import Actor
-from jaxagents.run.checkpoint import POOL, TRAINER, Checkpoint, DamagedCheckpoint, to_arrays
+from jaxagents.run.checkpoint import POOL, SIGNALS, TRAINER, Checkpoint, DamagedCheckpoint, to_arrays
 from jaxagents.run.folder import CHECKPOINT_SUFFIX, LATEST, RunFolder
 
 
@@ -72,7 +73,7 @@ def starting_point(
     """Resuming beats `init_path`."""
     folder = run_folder(settings)
     if settings.resume and (paths := list(filter(Path.exists, [*folder.checkpoints(name), folder.latest(name)]))):
-        return _resume(*_newest_whole(paths), actor, fresh, behavior.trainer_type)
+        return _resume(*_newest_whole(paths), actor, fresh, behavior)
     if initial := initial_checkpoint(name, behavior, settings):
         return Start(_initialize(initial, fresh))
     if settings.resume or settings.inference:
@@ -89,12 +90,13 @@ def _newest_whole(paths: list[Path]) -> tuple[Path, Checkpoint]:
     return paths[0], Checkpoint.read(paths[0])
 
 
-def _resume(path: Path, checkpoint: Checkpoint, actor: Actor, fresh: LearnerState, trainer_type: str) -> Start:
-    state, misfits = checkpoint.restore(fresh)
+def _resume(path: Path, checkpoint: Checkpoint, actor: Actor, fresh: LearnerState, behavior: BehaviorSettings) -> Start:
+    state, misfits = _restore(checkpoint, fresh)
     spare = sorted(set(checkpoint.arrays) - set(to_arrays(fresh)))
-    misfits += [f"{name} is saved but not needed" for name in spare if not name.startswith(f"{POOL}/")]
-    saved = _description(checkpoint.actor) | {TRAINER: checkpoint.notes.get(TRAINER, trainer_type)}
-    now = _description(actor) | {TRAINER: trainer_type}
+    misfits += [f"{name} is saved but not needed" for name in spare if name.partition("/")[0] not in (POOL, CLONING)]
+    choices = {TRAINER: behavior.trainer_type, SIGNALS: sorted(behavior.reward_signals)}
+    saved = _description(checkpoint.actor) | {key: checkpoint.notes.get(key, now) for key, now in choices.items()}
+    now = _description(actor) | choices
     if misfits := [f"{key} was {saved[key]} and is {now[key]}" for key in now if saved[key] != now[key]] or misfits:
         raise ConfigError(
             f"Cannot resume from {path}, because the network or the behavior has changed: {_listed(misfits)}. Undo the "
@@ -102,6 +104,13 @@ def _resume(path: Path, checkpoint: Checkpoint, actor: Actor, fresh: LearnerStat
         )
     logger.info(f"Resuming {checkpoint.behavior} from step {checkpoint.step}.")
     return Start(state, checkpoint)
+
+
+def _restore(checkpoint: Checkpoint, fresh: LearnerState) -> tuple[LearnerState, list[str]]:
+    """Cloning can be turned on and off between runs, so its optimizer is not missed."""
+    state, misfits = checkpoint.restore(fresh)
+    others = [line for line in misfits if not line.startswith(f"{CLONING}/")]
+    return state if others == misfits else state.replace(cloning=fresh.cloning), others
 
 
 def _description(actor: Actor) -> dict[str, object]:
@@ -119,7 +128,7 @@ def _description(actor: Actor) -> dict[str, object]:
 
 
 def _initialize(path: Path, fresh: LearnerState) -> LearnerState:
-    state, misfits = Checkpoint.read(path).restore(fresh)
+    state, misfits = _restore(Checkpoint.read(path), fresh)
     logger.info(f"Initializing from {path}.")
     if misfits:
         logger.warning(f"Not everything in {path} fits, so the optimizer and these start afresh: {_listed(misfits)}.")
@@ -127,9 +136,15 @@ def _initialize(path: Path, fresh: LearnerState) -> LearnerState:
         pairs = zip(state.policy.normalizer.sensors, fresh.policy.normalizer.sensors, strict=True)
         sensors = tuple(new if new and loaded and loaded.mean is new.mean else loaded for loaded, new in pairs)
         policy = state.policy.replace(normalizer=state.policy.normalizer.replace(sensors=sensors))
-        state = state.replace(policy=policy, opt_state=fresh.opt_state)
-    return state.replace(key=fresh.key)
+        signals = {name: (fresh if name in _signals_in(misfits) else state).signals[name] for name in fresh.signals}
+        state = state.replace(policy=policy, opt_state=fresh.opt_state, signals=signals)
+    return state.replace(key=fresh.key, cloning=fresh.cloning)
+
+
+def _signals_in(misfits: list[str]) -> list[str]:
+    return sorted({line.split("/")[1] for line in misfits if line.startswith("signals/")})
 
 
 def _listed(misfits: list[str]) -> str:
-    return "; ".join([line for line in misfits if not line.startswith("opt_state/")] or misfits)
+    lines = [line for line in misfits if not line.startswith(("opt_state/", "signals/"))]
+    return "; ".join(lines + [f"the network of reward_signals.{name}" for name in _signals_in(misfits)] or misfits)

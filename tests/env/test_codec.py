@@ -1,4 +1,3 @@
-import json
 import struct
 
 import numpy as np
@@ -6,7 +5,7 @@ import pytest
 from google.protobuf import descriptor_pb2
 from grpc_tools import protoc
 
-from jaxagents.env import ActionSpec, ActionTuple, UnityObservationException
+from jaxagents.env import ActionTuple, UnityObservationException
 from jaxagents.env.source import Reply, split_team
 from jaxagents.env.unity import codec, protocol
 from jaxagents.env.unity.images import ImageLayout
@@ -76,60 +75,3 @@ def test_bad_entries_are_named(entry, message):
 def test_team_suffixes():
     names = ["My Agent?team=12", "Plain", "Why?", "A?team=-1"]
     assert list(map(split_team, names)) == [("My Agent", 12), ("Plain", 0), ("Why?", 0), ("A", -1)]
-
-
-def messages(data, start):
-    """Length-prefixed messages from `start` on."""
-    while True:
-        size = shift = 0
-        while True:
-            size, shift, start = size | (data[start] & 127) << shift, shift + 7, start + 1
-            if data[start - 1] < 128:
-                break
-        yield data[start : (start := start + size)]
-
-
-def recording(corpus, name, count, layout=LAYOUT):
-    stream = messages((corpus / "demos" / name).read_bytes(), 33)
-    behavior = protocol.message_class("Behavior").FromString(next(stream))
-    records = [protocol.message_class("Record").FromString(next(stream)) for _ in range(count)]
-    spec = codec.decode_spec(behavior, records[0].agent, layout)
-    return spec, records, codec.decode_steps(name, spec, [record.agent for record in records], layout)
-
-
-def test_a_real_grid_is_not_scrambled(corpus):
-    _, _, (decisions, _) = recording(corpus, "masks_multibranch_grid_chw.demo", 82)
-    assert decisions.obs[2].sum(axis=(0, 2, 3)).tolist() == [30, 82, 30, 21966]
-
-
-def test_real_unity_messages_decode_to_the_sums_that_ml_agents_reads(corpus):
-    checked = 0
-    for name, expected in json.loads((corpus / "demos" / "expected.json").read_text()).items():
-        if "pairs" not in expected:
-            continue
-        spec, records, both = recording(corpus, name, expected["pairs"])
-        decisions, terminals = both
-
-        assert spec.action_spec == ActionSpec(**expected["action_spec"])
-        shapes = expected.get("decoded_shapes", [[3, 84, 84], [0]])  # ML-Agents fails on the one with channels last.
-        assert [list(sensor.shape) for sensor in spec.observation_specs] == shapes
-        assert [sensor.compressed for sensor in spec.observation_specs] == expected["compressed"]
-        assert [sensor.name for sensor in spec.observation_specs] == expected["observation_names"]
-        assert [list(sensor.dimension_property) for sensor in spec.observation_specs] == expected[
-            "dimension_properties"
-        ]
-        assert (len(terminals), terminals.interrupted.sum()) == (
-            expected["episodes_done"],
-            expected["episodes_interrupted"],
-        )
-        sums = [np.concatenate(parts).sum(dtype=float) for parts in zip(decisions.obs, terminals.obs, strict=True)]
-        wanted = expected.get("observation_sums") or expected["observation_sums_ignoring_layout"]
-        np.testing.assert_allclose(np.divide(sums, np.where(expected["compressed"], 255, 1)), wanted, rtol=1e-7)
-        np.testing.assert_allclose(sum(steps.reward.sum(dtype=float) for steps in both), expected["reward_sum"])
-        stale = sum(sum(record.agent.action_mask) for record in records if record.agent.done)
-        assert sum(branch.sum() for branch in decisions.action_mask or ()) + stale == expected["masked_entries"]
-        for field, key in (("continuous", "continuous_actions"), ("deprecated", "vector_actions_deprecated")):
-            values = np.frombuffer(b"".join(getattr(record.action, field) for record in records), "<f4")
-            np.testing.assert_allclose(values.sum(dtype=float), expected["action_sums"][key])
-        checked += 1
-    assert checked == 11

@@ -63,7 +63,7 @@ def test_onnxruntime_agrees_with_flax(seed):
         distribution, _, memories = actor.apply(
             {"params": policy.params}, policy.normalizer(obs), forbidden, memory, first
         )
-        return distribution.to_environment(distribution.mode()), memories
+        return actor.to_environment(distribution.mode()), memories
 
     expected, memories = jax.device_get(in_flax(policy, obs))
     model = to_onnx(actor, policy)

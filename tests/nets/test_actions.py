@@ -38,7 +38,7 @@ def test_samples_follow_the_distribution_and_never_take_a_forbidden_choice():
 
 
 def test_raw_actions_are_clipped_to_three_and_scaled():
-    sent = distribution(1).to_environment(ActionTuple(np.array([[-7.0, 1.5, 3.0]])))
+    sent = Actor(vector_spec([1], 3)).to_environment(ActionTuple(np.array([[-7.0, 1.5, 3.0]])))
     np.testing.assert_allclose(sent.continuous, [[-1, 0.5, 1]], rtol=1e-6)
 
 

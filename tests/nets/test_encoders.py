@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from jaxagents.nets.attention import EntityEncoder
+from jaxagents.nets.attention import EntityEncoder, SetAttention
 from jaxagents.nets.images import SMALLEST_SIDE, Convolution, ImageEncoder
 from jaxagents.nets.memory import LSTM
 
@@ -53,3 +53,12 @@ def test_the_lstm_matches_a_float64_loop_and_forgets_at_an_episodes_start():
         cell = special.expit(f) * cell + special.expit(i) * np.tanh(g)
         hidden = special.expit(o) * np.tanh(cell)
         np.testing.assert_allclose(memories[t], np.hstack([hidden, cell]), atol=1e-5)
+
+
+def test_small_and_large_sets_are_attended_alike():
+    """Up to four members take another path. Absent ones make the set large without changing it."""
+    attention, members = SetAttention(8), np.random.default_rng(0).normal(size=(5, 7, 8)).astype(np.float32)
+    present = np.arange(7) < np.arange(5)[:, None]
+    params = jax.tree.map(lambda x: 8 * x, attention.init(jax.random.key(0), members, present))
+    small, large = (attention.apply(params, members[:, :size], present[:, :size]) for size in (4, 7))
+    np.testing.assert_allclose(small, large, atol=1e-5)

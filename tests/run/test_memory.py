@@ -64,7 +64,7 @@ def test_on_the_host_pieces_give_the_log_probabilities_that_acted_and_the_values
 
 
 def assert_same_log_probabilities(algorithm, state, batch):
-    acted = jax.jit(algorithm.run_actor)(state.policy.params, batch.obs, batch.action_mask, batch.memory, batch.first)
+    acted = jax.jit(algorithm.actor.run)(state.policy, batch.obs, batch.action_mask, batch.memory, batch.first)
     valid = np.asarray(batch.valid)
     np.testing.assert_allclose(acted.distribution.log_prob(batch.action)[valid], batch.log_prob[valid], atol=2e-6)
 

@@ -6,6 +6,7 @@ from jaxagents.env.builtin.dungeon_escape import DungeonEscape
 from jaxagents.env.builtin.food_collector import FoodCollector
 from jaxagents.env.builtin.grid_world import GridWorld
 from jaxagents.env.builtin.hallway import Hallway
+from jaxagents.env.builtin.pyramids import Pyramids
 from jaxagents.env.builtin.soccer_twos import SoccerTwos
 from jaxagents.env.builtin.sorter import Sorter
 from jaxagents.env.builtin.task import Task
@@ -20,6 +21,7 @@ TASKS: dict[str, Task] = {
     "FoodCollector": FoodCollector(),
     "GridWorld": GridWorld(),
     "Hallway": Hallway(),
+    "Pyramids": Pyramids(),
     "SoccerTwos": SoccerTwos(),
     "Sorter": Sorter(),
     "WallJump": WallJump(),

@@ -15,12 +15,17 @@ from jaxagents.errors import UnityCommunicationException, UnityObservationExcept
 from jaxagents.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from jaxagents.version import __version__
 
+MOST_ACTIONS, MOST_AXES = 1 << 16, 8  # Continuous actions, or choices in all branches; axes of a sensor.
+
 
 def decode_spec(behavior: Any, agent: Any, layout: ImageLayout) -> BehaviorSpec:
     """The spec of a `Behavior` message. That names no sensors, so one of its `Agent` entries supplies them."""
     try:
         sensors = [_decode_sensor_spec(observation, layout) for observation in agent.observations]
-        return BehaviorSpec(sensors, _decode_action_spec(behavior))
+        actions = _decode_action_spec(behavior)
+        if max(actions.continuous_size, sum(actions.discrete_branches)) > MOST_ACTIONS:
+            raise ValueError(f"It has more than {MOST_ACTIONS:,} continuous actions or discrete choices.")
+        return BehaviorSpec(sensors, actions)
     except ValueError as error:
         raise UnityCommunicationException(
             f"Behavior {behavior.name!r} has a spec that cannot be used. {error} Check its Behavior Parameters."
@@ -29,8 +34,12 @@ def decode_spec(behavior: Any, agent: Any, layout: ImageLayout) -> BehaviorSpec:
 
 def _decode_sensor_spec(observation: Any, layout: ImageLayout) -> ObservationSpec:
     shape, properties = tuple(observation.shape), tuple(observation.dimension_properties)
-    if observation.is_png and (len(shape) != 3 or math.prod(shape) > MAX_IMAGE_VALUES):
-        raise ValueError(f"Sensor {observation.name!r}: a PNG needs 3 axes and at most {MAX_IMAGE_VALUES:,} values.")
+    if len(shape) > MOST_AXES or math.prod(max(size, 1) for size in shape) > MAX_IMAGE_VALUES:
+        raise ValueError(
+            f"Sensor {observation.name!r} may have at most {MOST_AXES} axes and {MAX_IMAGE_VALUES:,} values."
+        )
+    if observation.is_png and len(shape) != 3:
+        raise ValueError(f"Sensor {observation.name!r}: a PNG needs 3 axes.")
     if len(shape) == 3 and layout.channels_last(observation):
         shape, properties = shape[2:] + shape[:2], properties[2:] + properties[:2]
     return ObservationSpec(shape, properties, observation.observation_type, observation.name, observation.is_png)
@@ -53,14 +62,20 @@ def decode_steps(name: str, spec: BehaviorSpec, agents: Sequence[Any], layout: I
         (ended if agent.done else deciding).append(agent)
     decisions, terminals = DecisionSteps.empty(spec), TerminalSteps.empty(spec)
     if deciding:
-        action_mask = _decode_action_mask(spec.action_spec, deciding)
-        decisions = DecisionSteps(action_mask=action_mask, **_decode_columns(name, spec, deciding, layout))
-        require_finite(name, spec, decisions)
+        decisions = decode_decisions(name, spec, deciding, layout)
     if ended:
         interrupted = np.array([agent.interrupted for agent in ended], bool)
         terminals = TerminalSteps(interrupted=interrupted, **_decode_columns(name, spec, ended, layout))
         require_finite(name, spec, terminals)
     return decisions, terminals
+
+
+def decode_decisions(name: str, spec: BehaviorSpec, agents: list[Any], layout: ImageLayout) -> DecisionSteps:
+    """Whether or not the `agents` are done."""
+    action_mask = _decode_action_mask(spec.action_spec, agents)
+    decisions = DecisionSteps(action_mask=action_mask, **_decode_columns(name, spec, agents, layout))
+    require_finite(name, spec, decisions)
+    return decisions
 
 
 def _decode_columns(name: str, spec: BehaviorSpec, agents: list[Any], layout: ImageLayout) -> dict[str, Any]:

@@ -11,13 +11,11 @@ from jaxagents.env.base_env import BaseEnv, DecisionSteps, TerminalSteps
 from jaxagents.env.source import to_stored
 from jaxagents.env.stepped import SteppedEnv
 from jaxagents.env.unity import protocol
+from jaxagents.env.unity.agents import PACKAGE_VERSION, ObservationEncoder, behavior_message
 from jaxagents.env.unity.channels import ParametersListener
-from jaxagents.env.unity.images import encode_png
 from jaxagents.env.unity.side_channel import SideChannels
 from jaxagents.errors import UnityEnvironmentException
 from jaxagents.specs import ActionSpec, ActionTuple, BehaviorSpec
-
-PACKAGE_VERSION = "4.1.0"  # Its uncompressed images are in the order that their shape says.
 
 
 def play(make_env: Callable[[int, int], BaseEnv], port: int, *, timeout: float = 60) -> None:
@@ -83,23 +81,12 @@ def _report(env: BaseEnv, announced: set[str]) -> Any:
         _encode_agents(entries, spec, decisions)
         if entries and name not in announced:
             announced.add(name)
-            sizes = ("continuous_size", "discrete_size", "discrete_branches")
-            action_spec = {size: getattr(spec.action_spec, size) for size in sizes}
-            request.from_player.hello.behaviors.add(name=name, is_training=True, action_spec=action_spec)
+            request.from_player.hello.behaviors.append(behavior_message(name, spec, training=True))
     return request
 
 
 def _encode_agents(entries: Any, spec: BehaviorSpec, agents: DecisionSteps | TerminalSteps) -> None:
-    sensors = [
-        protocol.message_class("Observation")(
-            shape=sensor.shape,
-            dimension_properties=list(map(int, sensor.dimension_property)),
-            observation_type=sensor.observation_type.value,
-            name=sensor.name,
-            is_png=sensor.compressed,
-        )
-        for sensor in spec.observation_specs
-    ]
+    encode, obs = ObservationEncoder(spec), list(map(to_stored, spec.observation_specs, agents.obs))
     columns = (agents.agent_id, agents.reward, agents.group_id, agents.group_reward)
     for row, (agent_id, reward, group_id, group_reward) in enumerate(zip(*(c.tolist() for c in columns), strict=True)):
         entry = entries.add(id=agent_id, reward=reward, group_id=group_id, group_reward=group_reward)
@@ -107,9 +94,4 @@ def _encode_agents(entries: Any, spec: BehaviorSpec, agents: DecisionSteps | Ter
             entry.done, entry.interrupted = True, bool(agents.interrupted[row])
         elif agents.action_mask:
             entry.action_mask = b"".join(branch[row].tobytes() for branch in agents.action_mask)
-        for sensor, message, values in zip(spec.observation_specs, sensors, agents.obs, strict=True):
-            if sensor.compressed:
-                message.png, message.channel_mapping[:] = encode_png(to_stored(sensor, values[row]))
-            else:
-                message.floats.data = np.asarray(values[row], "<f4").tobytes()
-            entry.observations.append(message)
+        encode(entry, [values[row] for values in obs])

@@ -4,6 +4,7 @@ The classes are built from a compiled descriptor, which unlike generated code lo
 a private pool, so that `mlagents_envs` can be imported beside this package.
 """
 
+import functools
 from importlib import resources
 from typing import Any
 
@@ -20,6 +21,7 @@ _compiled = resources.files(__package__).joinpath("protocol.binpb").read_bytes()
 _pool.Add(descriptor_pb2.FileDescriptorSet.FromString(_compiled).file[0])
 
 
+@functools.cache
 def message_class(name: str) -> Any:
     return message_factory.GetMessageClass(_pool.FindMessageTypeByName(f"jaxagents.{name}"))
 

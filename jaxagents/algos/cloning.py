@@ -1,0 +1,84 @@
+"""Behavioral cloning: supervised steps on the actor, with an optimizer of their own."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxagents.algos.batch import Batch, pieces_of
+from jaxagents.algos.learning import ADAM, LearnerState, Metrics, averaged, descend, repeat_update, shuffled_minibatches
+from jaxagents.algos.returns import masked_mean
+from jaxagents.nets.actions import to_units
+from jaxagents.nets.actor import Actor, Policy
+from jaxagents.specs import Array
+
+LOSS = "Losses/Pretraining Loss"
+
+
+def cloning_loss(actor: Actor, policy: Policy, recorded: Batch, key: jax.Array) -> tuple[jax.Array, Metrics]:
+    """The squared error of a sampled action, so that the spread shrinks too, plus the branches' mean cross-entropy.
+
+    The error is in the environment's units, where ML-Agents compares raw actions and so teaches a third of each.
+    As there, no choice is masked.
+    """
+    unmasked = jnp.zeros_like(recorded.action_mask)
+    distribution = actor.run(policy, recorded.obs, unmasked, recorded.memory, recorded.first).distribution
+    sampled, loss = to_units(distribution.sample(key).continuous, actor.squashed), jnp.zeros(())
+    if sampled.size:
+        loss += masked_mean(jnp.square(sampled - recorded.action.continuous), recorded.valid)
+    for branch, logits in enumerate(distribution.logits):
+        surprise = optax.softmax_cross_entropy_with_integer_labels(logits, recorded.action.discrete[..., branch])
+        loss += masked_mean(surprise, recorded.valid) / len(distribution.logits)
+    return loss, {LOSS: loss}
+
+
+@dataclass(frozen=True)
+class Cloning:
+    """Sizes count sequences."""
+
+    actor: Actor
+    batch_size: int
+    num_epoch: int = 3
+    epoch_size: int = 0  # A cap, unless it is less than a batch.
+
+    def layout(self, sequences: int) -> tuple[int, int]:
+        """The number of minibatches in an epoch over so many sequences, and their size."""
+        size = min(self.batch_size, sequences)
+        return (min(self.epoch_size, sequences) if self.epoch_size >= size else sequences) // size, size
+
+    def update(self, state: LearnerState, demonstrations: Batch, rate: Array) -> tuple[LearnerState, Metrics]:
+        """Every epoch over `demonstrations`, whose actions are in the environment's units. A `rate` of 0 skips them."""
+        key, order_key = jax.random.split(state.key)
+        sequences = demonstrations.valid.shape[1]
+        order = shuffled_minibatches(order_key, self.num_epoch, sequences, *self.layout(sequences))
+
+        def step(state: LearnerState, batch: Batch) -> tuple[LearnerState, Metrics]:
+            key, loss_key = jax.random.split(state.key)
+
+            def loss(params: Any) -> tuple[jax.Array, Metrics]:
+                return cloning_loss(self.actor, state.policy.replace(params=params), batch, loss_key)
+
+            params, opt_state, metrics = descend(ADAM, loss, state.policy.params, state.cloning, rate)
+            return state.replace(policy=state.policy.replace(params=params), cloning=opt_state, key=key), metrics
+
+        count = jnp.where(rate > 0, len(order), 0)
+        state, sums = repeat_update(step, state.replace(key=key), lambda i: pieces_of(demonstrations, order[i]), count)
+        return state, averaged(sums, len(order))
+
+    def errors(self, policy: Policy, recorded: Batch) -> tuple[jax.Array, jax.Array]:
+        """Of the likeliest allowed actions: the continuous ones' root mean square, and the share of wrong choices.
+
+        Each is NaN if there are no such actions.
+        """
+
+        def by_row(column: jax.Array) -> tuple[jax.Array, jax.Array]:
+            piece = pieces_of(recorded, column[None])
+            acted = self.actor.run(policy, piece.obs, piece.action_mask, piece.memory, piece.first)
+            action, wanted = self.actor.to_environment(acted.distribution.mode()), piece.action
+            squares, wrong = jnp.square(action.continuous - wanted.continuous), action.discrete != wanted.discrete
+            return jnp.mean(squares[:, 0], axis=-1), jnp.mean(wrong[:, 0], axis=-1)
+
+        squares, wrong = jax.lax.map(by_row, jnp.arange(recorded.valid.shape[1]), batch_size=self.batch_size)
+        return jnp.sqrt(masked_mean(squares, recorded.valid.T)), masked_mean(wrong, recorded.valid.T)

@@ -1,0 +1,41 @@
+"""Trains a policy on recordings alone, without Unity."""
+
+import argparse
+from pathlib import Path
+
+from jaxagents.commands.shell import prepare_jax, ranged
+from jaxagents.config.flags import add_flag
+
+_FLAGS = "run_id", "results_dir", "force", "seed", "float_image_order", "device"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("demo", type=Path, help="A .demo file, or a folder of them.")
+    parser.add_argument("config", nargs="?", help="A trainer config, for the network. Default: PPO's defaults.")
+    parser.add_argument("--behavior", help="The name in the config and of the model. Default: the recording's.")
+    parser.add_argument("--epochs", type=ranged(int, 1), help="Default: enough for 5,000 gradient steps, or 10.")
+    parser.add_argument("--batch-size", type=ranged(int, 1), default=64, help="In steps. Default: %(default)s.")
+    parser.add_argument("--learning-rate", type=ranged(float, 0), default=1e-3, help="The first. Default: %(default)s.")
+    parser.add_argument(
+        "--held-out", type=ranged(float, 0, 1), default=0.1, help="The share of episodes. Default: %(default)s."
+    )
+    for key in _FLAGS:
+        add_flag(parser, key)
+
+
+def run(args: argparse.Namespace) -> None:
+    prepare_jax()
+    import jax
+
+    from jaxagents.config.load import load_settings, with_seed
+    from jaxagents.run import devices, start
+    from jaxagents.run.clone import Course, clone
+    from jaxagents.run.session import Session
+
+    flags = {key: getattr(args, key) for key in _FLAGS if key in args}
+    afresh = {"resume": False, "load_model": False, "inference": False}  # Whatever the config says for training.
+    settings = with_seed(load_settings(args.config or {"default_settings": {}}, flags | afresh))
+    start.require_earlier_run(settings.checkpoint_settings)
+    start.require_free_folder(settings)
+    with jax.default_device(devices.choose_device(settings, typed="device" in flags)), Session(settings) as session:
+        clone(session, args.demo, args.behavior, Course(*(getattr(args, key) for key in Course._fields)))

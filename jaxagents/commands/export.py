@@ -1,0 +1,28 @@
+"""Writes an ONNX model from a checkpoint."""
+
+import argparse
+from pathlib import Path
+
+from jaxagents.errors import JaxAgentsError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("checkpoint", type=Path, help="A checkpoint, or a folder that holds one behavior's.")
+    parser.add_argument("-o", "--output", type=Path, help="By default, beside the checkpoint and named after it.")
+
+
+def run(args: argparse.Namespace) -> None:
+    from jaxagents.run.checkpoint import Checkpoint
+    from jaxagents.run.folder import LATEST
+    from jaxagents.run.saving import export
+
+    source = args.checkpoint
+    if source.is_dir():
+        found = [*source.glob(LATEST), *sorted(source.glob(f"*/{LATEST}"))]
+        if len(found) != 1:
+            raise JaxAgentsError(f"Name one checkpoint. {source} holds: {', '.join(map(str, found)) or 'none'}.")
+        (source,) = found
+    output = args.output or source.with_suffix(".onnx")
+    if output.suffix.lower() != ".onnx":
+        raise JaxAgentsError(f"--output is {output}, but Unity only imports a file whose name ends in .onnx.")
+    export(Checkpoint.read(source), output)

@@ -1,0 +1,68 @@
+"""What every command does around its work."""
+
+import argparse
+import contextlib
+import ctypes
+import importlib
+import io
+import math
+import os
+import platform
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from jaxagents.errors import JaxAgentsError
+from jaxagents.log import logger
+
+_M_ARENA_MAX = -8  # From glibc's malloc.h.
+
+
+def ranged(kind: type, low: float, high: float = math.inf) -> Callable[[str], Any]:
+    """A type for argparse: a number from `low` to before `high`."""
+
+    def number(text: str) -> Any:
+        if not low <= (value := kind(text)) < high:
+            raise argparse.ArgumentTypeError(f"must be at least {low}" + f" and less than {high}" * (high < math.inf))
+        return value
+
+    return number
+
+
+def prepare_jax() -> None:
+    """Imports the trainer, set up for a process of its own."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Unity renders on the same card.
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)  # Otherwise each of the compiler's threads keeps what it has freed.
+    import_safely("jaxagents.api")
+    import jax
+
+    # Every result is needed at once, so handing a call to another thread only adds to each step's latency.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
+def import_safely(module: str) -> None:
+    """Lets Ctrl-C end the process outright meanwhile: JAX's import swallows it, or fails as if it were broken."""
+    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        importlib.import_module(module)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
+@contextlib.contextmanager
+def command(*, debug: bool = False) -> Iterator[None]:
+    """Turns a failure that the user can mend into one message and a non-zero exit."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A Windows pipe cannot encode every behavior's name.
+    try:
+        yield
+    except (JaxAgentsError, OSError) as error:
+        if debug:
+            traceback.print_exc()
+        logger.error(error)
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,132 @@
+"""From `.demo` files to the batches that cloning and GAIL learn from."""
+
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from jaxagents.algos.algorithm import CLONING
+from jaxagents.algos.batch import Batch, Decision, Outcomes
+from jaxagents.config.behavior import BehaviorSettings
+from jaxagents.env.recording import Recording
+from jaxagents.env.source import to_stored
+from jaxagents.env.unity.demo_reader import demo_files, read_demo
+from jaxagents.env.unity.images import FloatOrder
+from jaxagents.errors import DemonstrationError
+from jaxagents.log import logger
+from jaxagents.run.store import Pieces, Store
+from jaxagents.specs import ActionTuple, BehaviorSpec
+
+
+def demo_paths(settings: BehaviorSettings) -> dict[str, Path]:
+    """By whom they teach."""
+    users = {CLONING: settings.behavioral_cloning, "gail": settings.reward_signals.get("gail")}
+    paths = {name: getattr(user, "demo_path", None) for name, user in users.items()}
+    return {name: Path(path.replace("\\", "/")).expanduser() for name, path in paths.items() if path is not None}
+
+
+def read_recordings(path: Path, float_order: FloatOrder) -> dict[Path, Recording]:
+    return {file: read_demo(file, float_order) for file in demo_files(path)}
+
+
+def load_demonstrations(
+    name: str, spec: BehaviorSpec, settings: BehaviorSettings, float_order: FloatOrder
+) -> dict[str, Batch]:
+    paths, memory = demo_paths(settings), settings.network_settings.memory
+    episodes = {path: RecordedEpisodes(name, spec, read_recordings(path, float_order)) for path in set(paths.values())}
+    shapes = {"gail": (1, 0), CLONING: (memory.sequence_length, memory.memory_size) if memory else (1, 0)}
+    batch = functools.cache(lambda path, shape: episodes[path].batch(*shape))  # The two often share their files.
+    return {user: batch(path, shapes[user]) for user, path in paths.items()}
+
+
+class RecordedEpisodes:
+    """Recordings in one store, fitted to a behavior. No row leads from one episode or file to another."""
+
+    def __init__(self, name: str, spec: BehaviorSpec, recordings: Mapping[Path, Recording]) -> None:
+        self._store, episodes = Store(spec), []
+        self._left_out: list[int] = []
+        self._store.rows.reserve(sum(len(recording.ended) for recording in recordings.values()))
+        for path, recording in recordings.items():
+            if misfit := _misfit(recording, spec):
+                raise DemonstrationError(
+                    f"{path} does not fit behavior {name!r}: {misfit}. Record it again with the agent as it is now."
+                )
+            episodes.append(self._add(path, recording, spec))
+        self._heads, self.lengths = map(np.concatenate, zip(*episodes, strict=True))
+        source = ", ".join(map(str, recordings)) if len(recordings) < 3 else f"{len(recordings)} files"
+        if self.lengths.sum() == len(self._left_out):
+            raise DemonstrationError(f"There is no whole, valid step in {source}. Record again, and for longer.")
+        logger.info(f"Loaded {self.lengths.sum()} steps in {len(self.lengths)} episodes from {source}.")
+
+    def batch(self, sequence_length: int, memory_size: int, episodes: np.ndarray | slice = slice(None)) -> Batch:
+        """On the device. Each sequence starts from a blank memory, and the outcomes lack the next observations."""
+        rows, valid = self._store.cut(self._heads[episodes], self.lengths[episodes], sequence_length)
+        valid &= ~np.isin(rows, self._left_out)
+        pieces = Pieces(rows[valid.any(axis=1)], valid[valid.any(axis=1)])
+        batch = self._store.gather(pieces, np.arange(len(pieces.rows)), outcomes=False)
+        names = "reward", "group_reward", "terminated", "truncated"
+        outcomes = Outcomes((), *(self._store.rows[name][pieces.rows.T] for name in names))
+        if memory_size:
+            memory = np.zeros((len(pieces.rows), memory_size), np.float32)
+            batch = batch.replace(memory=memory, first=np.zeros_like(batch.valid))
+        return jax.device_put(batch.replace(outcomes=outcomes))
+
+    def _add(self, path: Path, recording: Recording, spec: BehaviorSpec) -> tuple[np.ndarray, np.ndarray]:
+        rows, origins = self._store.add(_observations(recording, spec)), recording.origins
+        after, branches = origins + 1, spec.action_spec.discrete_branches
+        continuous, impossible = recording.action.continuous[after], recording.impossible(branches)[after]
+        if beyond := np.count_nonzero(np.abs(continuous) > 1):
+            logger.warning(
+                f"{path}: {beyond} of {continuous.size} continuous actions lie beyond ±1, up to "
+                f"{np.abs(continuous).max():g}, and are clipped. No policy acts beyond that, so scale them in Unity."
+            )
+        if impossible.any():
+            self._left_out += rows[origins[impossible]].tolist()
+            logger.warning(
+                f"{path}: {impossible.sum()} of {len(after)} steps are left out, because they hold a choice beyond the "
+                f"branches' sizes, {branches}. Check the Heuristic method."
+            )
+        action = ActionTuple(np.clip(continuous, -1, 1), recording.action.discrete[after] * ~impossible[:, None])
+        fits = recording.action_mask.shape[1] == sum(branches)
+        action_mask = recording.action_mask[origins] if fits else np.zeros((), bool)
+        self._store.set_action(rows[origins], action_mask, Decision(action, action, np.zeros(()), np.zeros(())))
+        self._store.set_outcome(
+            rows[origins],
+            rows[after],
+            reward=recording.reward[after],
+            group_reward=recording.group_reward[after],
+            terminated=(recording.ended & ~recording.interrupted)[after],
+            truncated=recording.interrupted[after],
+        )
+        heads, lengths = recording.episodes
+        return rows[heads], lengths
+
+
+def _observations(recording: Recording, spec: BehaviorSpec) -> Sequence[np.ndarray]:
+    """As the behavior's sensors store them: either side may compress an image, or list a sensor of size 0."""
+    recorded, obs = (values for values in recording.obs if values.size), []
+    for sensor in spec.observation_specs:
+        values = next(recorded) if all(sensor.shape) else np.zeros((len(recording.ended), *sensor.shape), np.float32)
+        if values.dtype != sensor.stored_dtype:
+            values = to_stored(sensor, values) if sensor.compressed else values / np.float32(255)
+        obs.append(values)
+    return obs
+
+
+def _misfit(recording: Recording, spec: BehaviorSpec) -> str | None:
+    sensors = ([sensor for sensor in each.observation_specs if all(sensor.shape)] for each in (recording.spec, spec))
+    for index, pair in enumerate(itertools.zip_longest(*sensors)):
+        if not all(pair) or pair[0].shape != pair[1].shape:
+            old, new = (f"{each.name or 'unnamed'} of shape {each.shape}" if each else "missing" for each in pair)
+            return f"sensor {index} is {old} in the recording, and {new} in the behavior"
+    recorded, needed = recording.spec.action_spec, spec.action_spec
+    if recorded.continuous_size != needed.continuous_size:
+        return f"it has {recorded.continuous_size} continuous actions, and the behavior {needed.continuous_size}"
+    seen, branches = recorded.discrete_branches, needed.discrete_branches
+    fits = np.equal if recording.branches_known else np.less_equal
+    if len(seen) != len(branches) or not fits(seen, branches).all():
+        return f"its discrete branches are {seen}, and the behavior's {branches}"
+    return None

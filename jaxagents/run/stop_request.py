@@ -1,0 +1,26 @@
+"""Ctrl-C and its kin, as a request to stop at the next good moment."""
+
+import contextlib
+import signal
+import threading
+from typing import Any, Self
+
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
+
+
+class StopRequest(contextlib.ExitStack):
+    """While it is entered, a signal only sets `made`. A second Ctrl-C interrupts, unless it has been made `patient`."""
+
+    made = patient = False
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in _SIGNALS:
+                if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:  # As nohup leaves SIGHUP.
+                    self.callback(signal.signal, number, signal.signal(number, self._receive))
+        return self
+
+    def _receive(self, number: int, _: Any) -> None:
+        if number == signal.SIGINT and self.made and not self.patient:
+            raise KeyboardInterrupt
+        self.made = True

@@ -14,7 +14,9 @@ behaviors:
       extrinsic: {}
       gail:
         demo_path: Pyramids.demo
-        strength: 0.005  # It pays for every step, so more would make dawdling worth more than the pyramid.
+        strength: 0.02  # It pays for every step, so much more would make dawdling worth more than the pyramid.
+        gamma: 0.9
+        learning_rate: 0.01
         use_actions: true
         network_settings: {hidden_units: 64}
     max_steps: 250000

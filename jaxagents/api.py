@@ -94,8 +94,8 @@ def _check_parameters(settings: RunSettings, env: BaseEnv | None) -> None:
     names = settings.environment_parameters or {}
     if names and not isinstance(env, SteppedEnv | None):
         raise ConfigError(
-            f"A {type(env).__name__} cannot be sent environment_parameters. Remove them from the config, or pass a "
-            "build's path, a UnityEnvironment or a built-in task."
+            f"An environment of class {type(env).__name__} cannot be sent environment_parameters. Remove them from the "
+            "config, or pass a build's path, a UnityEnvironment or a built-in task."
         )
     if env is None and (task := players.task_name(settings.env_settings.env_path)):
         known = find_task(task).parameters

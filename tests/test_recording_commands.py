@@ -43,11 +43,13 @@ def test_cloning_with_memory_learns_what_only_the_first_step_shows(capsys):
     save_demo(recording._replace(obs=(obs,)))
     network = {"hidden_units": 8, "memory": {"sequence_length": 4, "memory_size": 8}}
     config = write({"behaviors": {"B": {"trainer_type": "sac", "network_settings": network}}})
+    Path(config).write_text(Path(config).read_text() + "checkpoint_settings: {initialize_from: ppo, force: true}")
     assert "Choose one with --behavior: B" in failure(capsys, "clone", "a.demo", config)
     main(["clone", "a.demo", config, "--behavior", "B", "--epochs", "100", "--learning-rate", "0.02", "--seed", "0"])
     assert "On 4 held out: 0.0% of choices wrong.\n[INFO] Exported" in capsys.readouterr().out
     checkpoint = Checkpoint.read(Path("results/ppo/B/checkpoint.safetensors"))
     assert (checkpoint.step, checkpoint.gradient_steps, checkpoint.actor.squashed) == (0, 200, True)
+    assert "already holds a run" in failure(capsys, "clone", "a.demo", config, "--behavior", "B")
 
 
 @pytest.mark.parametrize("env", ["builtin:Basic", "player:Basic"])
@@ -74,6 +76,8 @@ def test_a_run_and_its_checkpoint_record_the_first_episodes_that_begin(capsys):
     assert Path("a.demo").read_bytes() == Path("b.demo").read_bytes()
     assert len(recording.returns) == 12 and np.ptp(recording.episodes[1]) > 5
     np.testing.assert_allclose(recording.returns, 0.1 * (recording.episodes[1] - 1) - 1, atol=1e-5)
+    typo = "record", "results/ppo", "--env", "builtin:3DBall", "-o", "c.demo", "--behavior", "3dball"
+    assert "Did you mean '3DBall'?" in failure(capsys, *typo)
     assert "no model results" in failure(capsys, "record", "results/ppo", "--env", "builtin:Basic", "-o", "c.demo")
 
 

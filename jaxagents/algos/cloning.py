@@ -15,6 +15,7 @@ from jaxagents.nets.actor import Actor, Policy
 from jaxagents.specs import Array
 
 LOSS = "Losses/Pretraining Loss"
+_SPARSE = 20
 
 
 def cloning_loss(actor: Actor, policy: Policy, recorded: Batch, key: jax.Array) -> tuple[jax.Array, Metrics]:
@@ -52,7 +53,15 @@ class Cloning:
         """Every epoch over `demonstrations`, whose actions are in the environment's units. A `rate` of 0 skips them."""
         key, order_key = jax.random.split(state.key)
         sequences = demonstrations.valid.shape[1]
-        order = shuffled_minibatches(order_key, self.num_epoch, sequences, *self.layout(sequences))
+        minibatches, size = self.layout(sequences)
+        steps = self.num_epoch * minibatches
+
+        def shuffled() -> jax.Array:
+            if sequences > _SPARSE * minibatches * size:  # Repeats are then rare, and shuffling would cost the most.
+                return jax.random.randint(order_key, (steps, size), 0, sequences)
+            return shuffled_minibatches(order_key, self.num_epoch, sequences, minibatches, size)
+
+        order = jax.lax.cond(rate > 0, shuffled, lambda: jnp.zeros((steps, size), jnp.int32))
 
         def step(state: LearnerState, batch: Batch) -> tuple[LearnerState, Metrics]:
             key, loss_key = jax.random.split(state.key)
@@ -63,9 +72,9 @@ class Cloning:
             params, opt_state, metrics = descend(ADAM, loss, state.policy.params, state.cloning, rate)
             return state.replace(policy=state.policy.replace(params=params), cloning=opt_state, key=key), metrics
 
-        count = jnp.where(rate > 0, len(order), 0)
+        count = jnp.where(rate > 0, steps, 0)
         state, sums = repeat_update(step, state.replace(key=key), lambda i: pieces_of(demonstrations, order[i]), count)
-        return state, averaged(sums, len(order))
+        return state, averaged(sums, steps)
 
     def errors(self, policy: Policy, recorded: Batch) -> tuple[jax.Array, jax.Array]:
         """Of the likeliest allowed actions: the continuous ones' root mean square, and the share of wrong choices.

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
-from jaxagents.algos.algorithm import Demonstrations
 from jaxagents.algos.batch import Batch
 from jaxagents.algos.learning import LearnerState, Metrics
 from jaxagents.algos.proximal import Coefficients, ProximalAlgorithm
@@ -19,7 +18,10 @@ from jaxagents.specs import Array
 
 @dataclass(frozen=True)
 class POCA(ProximalAlgorithm):
-    """A row is `terminated` only when its whole group is. So a member that ends early is valued with its mates."""
+    """A row is `terminated` only when its whole group is. So a member that ends early is valued with its mates.
+
+    The caller raises the state's `largest_group` before it scores a buffer.
+    """
 
     sees_mates: ClassVar = True
 
@@ -42,7 +44,7 @@ class POCA(ProximalAlgorithm):
         return LearnerState(policy, critic, opt_state, key, largest_group=jnp.int32(1))
 
     def score(self, state: LearnerState, batch: Batch, coefficients: Coefficients) -> tuple[Scores, jax.Array | None]:
-        state, after = _count_members(state, batch), batch.outcomes
+        after = batch.outcomes
         estimates, memories = self._estimate(state, batch.obs, batch.mates, batch.critic_memory, batch.first)
         onward = None if memories is None else jnp.split(memories, 2, axis=-1)[0]
         next_value, _ = self._estimate(state, after.next_obs, after.next_mates, onward, None)
@@ -64,21 +66,7 @@ class POCA(ProximalAlgorithm):
         metrics |= {"Losses/Value Loss": value_loss, "Losses/Baseline Loss": baseline_loss}
         return actor_loss + 0.5 * (value_loss + 0.5 * baseline_loss), metrics
 
-    def update(
-        self,
-        state: LearnerState,
-        batch: Batch,
-        coefficients: Coefficients,
-        demonstrations: Demonstrations | None = None,
-    ) -> tuple[LearnerState, Metrics]:
-        return super().update(_count_members(state, batch), batch, coefficients, demonstrations)
-
     def _estimate(self, state: LearnerState, obs: Sequence[Array], mates: Any, memory: Any, first: Any) -> Any:
         normalize = state.policy.normalizer
         inputs = normalize(obs), mates._replace(obs=normalize(mates.obs)), state.largest_group, memory, first
         return self.critic.apply({"params": state.critic}, *inputs)
-
-
-def _count_members(state: LearnerState, batch: Batch) -> LearnerState:
-    assert batch.mates is not None
-    return state.replace(largest_group=jnp.maximum(state.largest_group, jnp.max(batch.mates.group_size * batch.valid)))

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from jaxagents.config.flags import add_flag
 from jaxagents.errors import JaxAgentsError
 from jaxagents.log import logger
 
@@ -10,26 +11,31 @@ from jaxagents.log import logger
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, help="A YAML config, an .onnx model, or a .demo file or a folder of them.")
     parser.add_argument("--resolved", action="store_true", help="Prints the config with every default filled in.")
+    add_flag(parser, "float_image_order")
 
 
 def run(args: argparse.Namespace) -> None:
     suffix = args.file.suffix.lower()
     if suffix in (".safetensors", ".pt"):
         raise JaxAgentsError(f"{args.file} is a checkpoint, but check reads configs, .onnx models and .demo files.")
-    if suffix not in (".onnx", ".demo") and not args.file.is_dir():
-        _check_config(args.file, args.resolved)
-    elif args.resolved:
+    recordings, order = suffix == ".demo" or args.file.is_dir(), getattr(args, "float_image_order", None)
+    if args.resolved and (recordings or suffix == ".onnx"):
         raise JaxAgentsError("--resolved is for configs, not for models or recordings.")
+    if suffix != ".onnx":
+        flags = {"float_image_order": order} if order else {}
+        _check_recordings(args.file, flags) if recordings else _check_config(args.file, flags, args.resolved)
+    elif order:
+        raise JaxAgentsError("--float-image-order is for recordings, not for models.")
     else:
-        (_check_model if suffix == ".onnx" else _check_recordings)(args.file)
+        _check_model(args.file)
 
 
-def _check_config(path: Path, resolved: bool) -> None:
+def _check_config(path: Path, flags: dict[str, str], resolved: bool) -> None:
     from jaxagents.config.load import load_settings
     from jaxagents.config.yaml_file import dump_yaml
     from jaxagents.run.preflight import obstacles
 
-    settings = load_settings(path)
+    settings = load_settings(path, flags)
     for obstacle in obstacles(settings):
         logger.warning(obstacle)
     entries = ", ".join(f"{key} ({entry.trainer_type})" for key, entry in settings.entries.items())
@@ -48,8 +54,10 @@ def _check_model(path: Path) -> None:
     print(f"{path} meets Unity's rules for loading a model.")
 
 
-def _check_recordings(path: Path) -> None:
+def _check_recordings(path: Path, flags: dict[str, str]) -> None:
+    from jaxagents.config.load import load_settings
     from jaxagents.env.unity.demo_reader import demo_files, read_demo
 
+    order = load_settings({}, flags).env_settings.float_image_order
     for file in demo_files(path):
-        print(f"{file}\n{read_demo(file).describe()}")
+        print(f"{file}\n{read_demo(file, order).describe()}")

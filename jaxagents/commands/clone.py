@@ -33,9 +33,9 @@ def run(args: argparse.Namespace) -> None:
     from jaxagents.run.session import Session
 
     flags = {key: getattr(args, key) for key in _FLAGS if key in args}
-    afresh = {"resume": False, "load_model": False, "inference": False}  # Whatever the config says for training.
-    settings = with_seed(load_settings(args.config or {"default_settings": {}}, flags | afresh))
-    start.require_earlier_run(settings.checkpoint_settings)
+    # What the config says of its run is for the training that follows.
+    afresh = dict.fromkeys(("resume", "load_model", "inference", "force"), False) | {"initialize_from": None}
+    settings = with_seed(load_settings(args.config or {"default_settings": {}}, afresh | flags))
     start.require_free_folder(settings)
     with jax.default_device(devices.choose_device(settings, typed="device" in flags)), Session(settings) as session:
         clone(session, args.demo, args.behavior, Course(*(getattr(args, key) for key in Course._fields)))

@@ -231,10 +231,14 @@ class BehaviorSettings(Section):
                 f"is {memory.sequence_length}, which exceeds batch_size ({batch_size}). A batch must hold at least "
                 "one sequence: shorten the sequence, or raise batch_size.",
             )
+        if getattr(self.hyperparameters, "buffer_init_steps", 0) > self.max_steps:
+            block.warn("max_steps", "is less than buffer_init_steps, so nothing will be learnt.")
         if self.even_checkpoints and self.keep_checkpoints < 1:
             raise block.error("even_checkpoints", "needs a keep_checkpoints of 1 or more to divide the run by.")
         if self.self_play and self.self_play.team_change > self.max_steps:
-            block["self_play"].warn("team_change", "exceeds max_steps, so the learning team will never change.")
+            block["self_play"].warn(
+                "team_change", "exceeds max_steps, so one team learns until its behavior has finished."
+            )
         if self.trainer_type == "poca" and (width := self.network_settings.widths[0]) % 4:
             raise block["network_settings"].error(
                 "hidden_units", f"is {width}, but POCA's critic shares it among 4 heads. Use a multiple of 4."

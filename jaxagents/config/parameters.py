@@ -141,7 +141,7 @@ def read_parameter(
     entry: Any = parameters[name]
     if not name.isascii():
         raise parameters.error(name, "has a name that is not ASCII, which is all that Unity can read. Rename it.")
-    if isinstance(entry, Block) and not {"sampler_type", "sampler_parameters"} & (set(entry) - {"curriculum"}):
+    if isinstance(entry, Block) and not {"sampler_type", "sampler_parameters"} & set(entry):
         parameter = Parameter.model_validate(entry)
         for criteria, lesson in zip(parameter.criteria, entry["curriculum"], strict=False):
             criteria.check_behavior(lesson["completion_criteria"], behaviors, defaults)

@@ -96,6 +96,8 @@ def _explain(fault: Mapping[str, Any]) -> str:
     if fault["type"] == "missing":
         return "is required."
     found = "is empty" if value is None else f"is {shorten(value)}"
+    if value in ("none", "None") and fault["type"] != "literal_error":
+        return f"{found}, which YAML reads as text. For no value, write null."
     match fault["type"]:
         case "model_type" | "dict_type":
             return f"{found}, but needs 'key: value' lines indented below it, or {{}} for the defaults."

@@ -1,5 +1,6 @@
 """Recorded play of one behavior, episode after episode."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -23,17 +24,19 @@ class Recording(NamedTuple):
     ended: np.ndarray
     interrupted: np.ndarray
     branches_known: bool = True  # Otherwise the spec has the smallest that hold the recorded choices.
+    overlapping: bool = False  # As in the oldest files: the record that ends an episode also begins the next.
 
     @property
     def origins(self) -> np.ndarray:
         """The records that begin a transition. Its action and its outcome are in the record after."""
-        return np.flatnonzero(~self.ended[:-1])
+        return np.flatnonzero(~self.ended[:-1] | self.overlapping)
 
     @property
     def episodes(self) -> tuple[np.ndarray, np.ndarray]:
         """The first record and the number of transitions of each episode that has any."""
-        heads = np.flatnonzero(np.append(True, self.ended[:-1]))
-        lengths = np.diff(heads, append=len(self.ended)) - 1
+        lasts = np.append(np.flatnonzero(self.ended[:-1]), len(self.ended) - 1)
+        heads = np.append(0, lasts[:-1] + (not self.overlapping))
+        lengths = lasts - heads
         return heads[lengths > 0], lengths[lengths > 0]
 
     @property
@@ -46,17 +49,30 @@ class Recording(NamedTuple):
         """[R] bool: the records with a choice that its branch does not have."""
         return ((self.action.discrete < 0) | (self.action.discrete >= branches)).any(axis=1)
 
+    def flaws(self, branches: tuple[int, ...]) -> Iterator[str]:
+        """What a Heuristic method did that no policy can."""
+        after = self.origins + 1
+        continuous, discrete = self.action.continuous[after], self.action.discrete[after]
+        impossible = self.impossible(branches)[after]
+        if beyond := np.count_nonzero(np.abs(continuous) > 1):
+            yield (
+                f"{beyond} of {continuous.size} continuous actions lie beyond ±1, up to {np.abs(continuous).max():g}. "
+                "Training clips them, so scale them in Unity."
+            )
+        if impossible.any():
+            yield f"{impossible.sum()} of {len(after)} steps hold a choice beyond {branches}, and are left out."
+        if self.action_mask.shape[1] == sum(branches) > 0:
+            columns = discrete[~impossible] + np.cumsum((0, *branches[:-1]))
+            if masked := self.action_mask[self.origins[~impossible, None], columns].any(axis=1).sum():
+                yield f"{masked} of {len(after)} steps hold a choice that their own mask forbids, as no policy can."
+
     def describe(self) -> str:
         lines = [f"Behavior: {self.behavior}"]
         for index, sensor in enumerate(self.spec.observation_specs):
             lines.append(f"Sensor {index}: {sensor.name or 'unnamed'}, {sensor.shape}{', PNG' * sensor.compressed}")
         lines.append(f"Actions: {self.spec.action_spec}{'' if self.branches_known else ' or more choices'}")
-        if beyond := np.count_nonzero(np.abs(self.action.continuous) > 1):
-            lines.append(f"Continuous actions beyond ±1, which training clips: {beyond}")
-        if impossible := self.impossible(self.spec.action_spec.discrete_branches).sum():
-            lines.append(f"Steps with a choice beyond its branch, which training leaves out: {impossible}")
         returns, episodes = self.returns, len(self.episodes[0])
         lines.append(f"Steps: {len(self.origins)}. Episodes: {len(returns)} finished, {episodes - len(returns)} not")
         if len(returns):
             lines.append(f"Returns: mean {returns.mean():.3f}, from {returns.min():.3f} to {returns.max():.3f}")
-        return "\n".join(f"  {line}" for line in lines)
+        return "\n".join(f"  {line}" for line in (*lines, *self.flaws(self.spec.action_spec.discrete_branches)))

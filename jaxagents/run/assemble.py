@@ -143,6 +143,8 @@ def _sensor_fault(sensor: ObservationSpec, network: NetworkSettings, key: str) -
     ):
         return f"is a list of entities, which cannot steer the hypernetwork. Set goal_conditioning_type: none in {key}."
     if rank == 3 and (side := min(sensor.shape[1:])) < SMALLEST_SIDE[encoder]:
+        if sensor.shape[2] <= 4 and sensor.shape[0] >= SMALLEST_SIDE[encoder]:
+            return "seems to have its channels last. An image's shape is [channels, height, width]."
         fitting = next(kind for kind, smallest in SMALLEST_SIDE.items() if smallest <= side and kind != "nature_cnn")
         needed = SMALLEST_SIDE[encoder]
         return f"is too small for {encoder}, which needs sides of {needed}. Set vis_encode_type: {fitting} in {key}."

@@ -57,6 +57,8 @@ class Checkpoint(NamedTuple):
             raise JaxAgentsError(f"There is no checkpoint at {path}. Check the path.")
         try:
             with safetensors.safe_open(path, "numpy") as file:
+                if "pieces" in file.keys():  # noqa: SIM118
+                    raise JaxAgentsError(f"{path} is a replay, not a checkpoint. Use checkpoint.safetensors beside it.")
                 header = json.loads(file.metadata()[_HEADER_KEY])
                 if header["format_version"] > FORMAT_VERSION:
                     raise JaxAgentsError(f"{path} was written by a newer jaxagents. Upgrade to read it.")

@@ -37,6 +37,7 @@ class Endings(NamedTuple):
     mate_reward: np.ndarray  # Also a total, and zero unless the store holds mates.
     final_reward: np.ndarray  # Own plus group.
     interrupted: np.ndarray
+    grouped: np.ndarray
     group_ended: np.ndarray  # No mate plays on.
     first_turn: np.ndarray
 
@@ -146,7 +147,9 @@ class Collector:
         totals = Episodes(*(table[name][agents] for name in Episodes._fields))
         mate_reward, first_turn = table["mate_reward"][agents], table["first_turn"][agents]
         final_reward = (terminals.reward + terminals.group_reward)[acted]
-        return Endings(totals, mate_reward, final_reward, interrupted, group_ended, first_turn)
+        return Endings(
+            totals, mate_reward, final_reward, interrupted, table["group"][agents] != 0, group_ended, first_turn
+        )
 
     def _decide(self, agents: np.ndarray, report: TeamReport, action_mask: np.ndarray, decision: Decision) -> None:
         """Also fills in `agents` where they are new."""

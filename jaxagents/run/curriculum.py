@@ -2,11 +2,12 @@
 
 import collections
 import itertools
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxagents.config.block import suggestion
 from jaxagents.config.parameters import CompletionCriteria, Parameter
 from jaxagents.config.settings import RunSettings
 from jaxagents.env.parameters import Distribution, Parameters
@@ -31,24 +32,31 @@ class Change(NamedTuple):
 
 
 class Curriculum:
-    """`saved` are the lessons that a resumed run had reached."""
+    """`saved` are the `notes` of each checkpoint that the run resumes from."""
 
-    def __init__(self, settings: RunSettings, saved: Mapping[str, int]) -> None:
+    def __init__(self, settings: RunSettings, saved: Iterable[Mapping[str, Any]]) -> None:
         self._parameters, self._seed = settings.environment_parameters or {}, settings.env_settings.seed
-        self.lessons = {name: saved.get(name, 0) for name in self._parameters}
-        if beyond := [name for name, each in self._parameters.items() if self.lessons[name] >= len(each.curriculum)]:
-            reached = ", ".join(f"lesson {self.lessons[name]} of {name!r}" for name in beyond)
-            raise ConfigError(
-                f"Cannot resume: the run had reached {reached}, counting from 0, and the config has no such lesson. "
-                "Put the lessons back, or use --initialize-from under a new --run-id."
-            )
+        self.lessons, self._dormant = dict.fromkeys(self._parameters, 0), {}
+        for name, (index, title) in (item for notes in saved for item in notes.items()):
+            if name in self._parameters:  # Behaviors save at different times, and lessons only move forward.
+                self.lessons[name] = max(self.lessons[name], self._find(name, index, title))
+            elif index:
+                self._dormant[name] = [index, title]
+        for name, (_, title) in self._dormant.items():
+            logger.warning(f"Parameter {name!r} was in lesson {title!r}, but the config lacks it, so it is not sent.")
         self._windows = _windows(self._parameters)
         self._standings: dict[str, Callable[[], Standing]] = {}
         self._smoothed: dict[str, tuple[float, int]] = {}  # And how many values its window had seen by then.
         self._descriptions = 0
-        self._warned_of_zeros: set[str] = set()
+        self._warned: set[str] = set()
         for name in self._parameters:
             self._announce(name)
+
+    def notes(self) -> dict[str, Any]:
+        """The number and the name of each parameter's lesson."""
+        return self._dormant | {
+            name: [i, self._parameters[name].curriculum[i].name] for name, i in self.lessons.items()
+        }
 
     def enrol(self, behavior: str, standing: Callable[[], Standing]) -> dict[str, Window]:
         """Gives the windows, by tag, that the behavior's statistics should fill with evidence."""
@@ -86,8 +94,8 @@ class Curriculum:
                 window.values.clear()
         return Change(any(criteria.require_reset for criteria in passed.values()))
 
-    def report(self, behavior: str) -> None:
-        """Says what the lessons that this behavior decides are waiting for, and any whose behavior is missing."""
+    def report(self, behavior: str, tags: Iterable[str]) -> None:
+        """Says what the lessons that this behavior decides are waiting for, given its summary's tags."""
         for name, criteria in self._pending().items():
             if criteria.behavior not in self._standings:
                 logger.warning(f"{self._place(name)} waits for behavior {criteria.behavior!r}, which has not appeared.")
@@ -96,7 +104,17 @@ class Curriculum:
                 now = self._lacking(criteria) if measure is None else f"now {measure:.3f}"
                 wanted = f"{criteria.statistic or criteria.measure} above {criteria.threshold:g}"
                 logger.info(f"{self._place(name)} waits for {behavior}'s {wanted}: {now}.")
-                self._warn_of_zeros(name, criteria)
+                self._warn_of_futility(name, criteria, tags)
+
+    def _find(self, name: str, index: int, title: str) -> int:
+        """A saved lesson, by its name, since others may have been added or removed."""
+        places = [place for place, lesson in enumerate(self._parameters[name].curriculum) if lesson.name == title]
+        if index and not places:
+            raise ConfigError(
+                f"Cannot resume: the run had reached lesson {index} of {name!r}, {title!r}, and the config has no such "
+                "lesson. Put it back, or use --initialize-from under a new --run-id."
+            )
+        return min(places, key=lambda place: abs(place - index), default=0)
 
     def _pending(self) -> dict[str, CompletionCriteria]:
         remaining = {name: each.criteria[self.lessons[name] :] for name, each in self._parameters.items()}
@@ -121,32 +139,35 @@ class Curriculum:
         if window.seen > seen:  # Smooth once for each new piece of evidence, starting from the lesson's first mean.
             mean = sum(window.values) / len(window.values)
             if criteria.signal_smoothing and smoothed is not None:
-                mean += _SMOOTHING * (smoothed - mean)
+                mean += _SMOOTHING ** (window.seen - seen) * (smoothed - mean)
             self._smoothed[name] = mean, window.seen
         return self._smoothed[name][0]
 
-    def _warn_of_zeros(self, name: str, criteria: CompletionCriteria) -> None:
-        windows = self._windows[criteria.behavior]
-        own, group = windows[statistics.REWARD].values, windows[statistics.GROUP_REWARD].values
-        if criteria.measure == "reward" and any(group) and not any(own) and name not in self._warned_of_zeros:
-            self._warned_of_zeros.add(name)
-            logger.warning(
-                f"{criteria.behavior} earns only group rewards, which 'measure: reward' does not see. "
-                f"Use 'measure: group_reward' for {name!r}."
-            )
+    def _warn_of_futility(self, name: str, criteria: CompletionCriteria, tags: Iterable[str]) -> None:
+        windows, tag, text = self._windows[criteria.behavior], _tag(criteria), None
+        own, group = windows[statistics.REWARD], windows[statistics.GROUP_REWARD]
+        if criteria.measure == "reward" and any(group.values) and not any(own.values):
+            text = "earns only group rewards, which 'measure: reward' does not see. "
+            text += f"Use 'measure: group_reward' for {name!r}."
+        elif tag and own.seen and not windows[tag].seen:
+            text = f"has ended episodes but given no {tag!r}, which {name!r} waits for."
+            text += suggestion(tag, tags) if criteria.statistic else " Its agents are in no group."
+        if text and name not in self._warned:
+            self._warned.add(name)
+            logger.warning(f"{criteria.behavior} {text}")
 
     def _place(self, name: str) -> str:
         lessons, index = self._parameters[name].curriculum, self.lessons[name]
         return f"Parameter {name!r}, in lesson {index} ({lessons[index].name}),"
 
     def _announce(self, name: str) -> None:
-        lesson = self._parameters[name].curriculum[self.lessons[name]]
-        sampler, numbers = (
-            lesson.value.sampler_type,
-            ", ".join(f"{x:g}" for x in lesson.value.sampler_parameters.numbers),
-        )
-        value = numbers if sampler == "constant" else f"{sampler}({numbers})"
-        logger.info(f"Parameter {name!r} is in lesson {lesson.name!r} and has value {value}.")
+        lessons = self._parameters[name].curriculum
+        lesson = lessons[self.lessons[name]]
+        kind, given = lesson.value.sampler_type, lesson.value.sampler_parameters
+        numbers = ", ".join(f"{key}: {value}" for key, value in given.model_dump(exclude={"seed"}).items())
+        value = f"{given.numbers[0]:g}" if kind == "constant" else f"{kind}({numbers})"
+        place = f"is in lesson {lesson.name!r} and " * (len(lessons) > 1)
+        logger.info(f"Parameter {name!r} {place}has value {value}.")
 
 
 def _tag(criteria: CompletionCriteria) -> str | None:

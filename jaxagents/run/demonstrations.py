@@ -57,7 +57,7 @@ class RecordedEpisodes:
             episodes.append(self._add(path, recording, spec))
         self._heads, self.lengths = map(np.concatenate, zip(*episodes, strict=True))
         source = ", ".join(map(str, recordings)) if len(recordings) < 3 else f"{len(recordings)} files"
-        if self.lengths.sum() == len(self._left_out):
+        if not len(self.lengths):
             raise DemonstrationError(f"There is no whole, valid step in {source}. Record again, and for longer.")
         logger.info(f"Loaded {self.lengths.sum()} steps in {len(self.lengths)} episodes from {source}.")
 
@@ -78,17 +78,9 @@ class RecordedEpisodes:
         rows, origins = self._store.add(_observations(recording, spec)), recording.origins
         after, branches = origins + 1, spec.action_spec.discrete_branches
         continuous, impossible = recording.action.continuous[after], recording.impossible(branches)[after]
-        if beyond := np.count_nonzero(np.abs(continuous) > 1):
-            logger.warning(
-                f"{path}: {beyond} of {continuous.size} continuous actions lie beyond ±1, up to "
-                f"{np.abs(continuous).max():g}, and are clipped. No policy acts beyond that, so scale them in Unity."
-            )
-        if impossible.any():
-            self._left_out += rows[origins[impossible]].tolist()
-            logger.warning(
-                f"{path}: {impossible.sum()} of {len(after)} steps are left out, because they hold a choice beyond the "
-                f"branches' sizes, {branches}. Check the Heuristic method."
-            )
+        for flaw in recording.flaws(branches):
+            logger.warning(f"{path}: {flaw}")
+        self._left_out += rows[origins[impossible]].tolist()
         action = ActionTuple(np.clip(continuous, -1, 1), recording.action.discrete[after] * ~impossible[:, None])
         fits = recording.action_mask.shape[1] == sum(branches)
         action_mask = recording.action_mask[origins] if fits else np.zeros((), bool)
@@ -102,7 +94,8 @@ class RecordedEpisodes:
             truncated=recording.interrupted[after],
         )
         heads, lengths = recording.episodes
-        return rows[heads], lengths
+        usable = np.add.reduceat(~impossible, np.cumsum(lengths) - lengths) if len(heads) else lengths
+        return rows[heads][usable > 0], lengths[usable > 0]
 
 
 def _observations(recording: Recording, spec: BehaviorSpec) -> Sequence[np.ndarray]:

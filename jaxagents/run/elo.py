@@ -47,15 +47,28 @@ class ResultWatch:
 
     def __init__(self) -> None:
         self._signs: dict[int, list[float]] = collections.defaultdict(list)
-        self._judged = False
+        self._interruptions, self._judged = 0, False
 
-    def see(self, team: int, final_rewards: np.ndarray) -> None:
-        if self._judged or not len(final_rewards):
-            return
-        self._signs[team].extend(np.sign(final_rewards))
-        self._judged = sum(map(len, self._signs.values())) >= _GAMES_TO_JUDGE
+    def see(self, team: int, final_rewards: np.ndarray, interruptions: int) -> None:
         if not self._judged:
+            self._interruptions += interruptions
+            if len(final_rewards):
+                self._signs[team].extend(np.sign(final_rewards))
+
+    def judge(self) -> None:
+        """Once all teams' reports of a step have been seen."""
+        if self._judged:
             return
+        games = sum(map(len, self._signs.values()))
+        if not games and self._interruptions >= _GAMES_TO_JUDGE:
+            self._judged = True
+            logger.warning(
+                "Self-play rates no interrupted game, and so far all were. If games are decided when time is up, end "
+                "them with EndEpisode or EndGroupEpisode rather than by Max Step."
+            )
+        if games < _GAMES_TO_JUDGE:
+            return
+        self._judged = True
         teams = list(map(np.array, self._signs.values()))
         won, lost = (float(np.mean([np.mean(signs == sign) for signs in teams])) for sign in (1, -1))
         if not won or not lost or (len(teams) == 2 and abs(won - lost) > _MOST_IMBALANCE):

@@ -59,10 +59,10 @@ class HostBehavior:
         learner, before = self.learner, self._collector.steps
         for report in reports:
             learns, choice = not self._opponent(report), chosen.get(report[:2])
-            if endings := (self._collector if learns else self._opponents).record(report, choice):
-                self._league.record(learner, report, endings)
-                if learns:
-                    self._record_episodes(report, endings)
+            endings = (self._collector if learns else self._opponents).record(report, choice)
+            self._league.record(learner, report, endings)
+            if endings and learns:
+                self._record_episodes(endings)
             if choice and learns:
                 learner.statistics.add(statistics.ENTROPY, choice[1].entropy.copy())
                 if self._no_graphics and report.player < 2:  # Under --no-graphics-monitor, player 0 renders.
@@ -82,11 +82,10 @@ class HostBehavior:
     def _opponent(self, report: TeamReport) -> Policy | None:
         return self._league.opponent(self.learner, report.team)
 
-    def _record_episodes(self, report: TeamReport, endings: Endings) -> None:
+    def _record_episodes(self, endings: Endings) -> None:
         self.learner.record_episodes(endings.totals, endings.mate_reward)
         group_rewards = endings.totals.group_reward
-        if report.terminals.group_id.any() or self.learner.algorithm.sees_mates:
-            ended = group_rewards[endings.group_ended]
+        if len(ended := group_rewards[endings.group_ended & endings.grouped]):
             self.learner.statistics.add(statistics.GROUP_REWARD, ended, statistics.Method.HISTOGRAM)
         if not self._warned_of_groups and group_rewards.any():
             self._warned_of_groups = True

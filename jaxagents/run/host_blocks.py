@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxagents.algos.algorithm import Algorithm
@@ -50,6 +51,10 @@ class Blocks:
         return max(1, min(fitting, self._usual_minibatches))
 
     def absorb(self, state: LearnerState, pieces: Pieces) -> LearnerState:
+        if self._store.holds_mates:
+            state = state.replace(
+                largest_group=jnp.maximum(state.largest_group, self._store.largest_group(pieces.rows))
+            )
         if self._algorithm.actor.architecture.normalize:
             for chosen in self._split(np.arange(len(pieces.rows))):
                 batch = self._gather(pieces, chosen, outcomes=False)

@@ -40,6 +40,7 @@ class HostDriver:
                 self._recover(lost)
 
     def _serve(self, reports: list[Report]) -> None:
+        stale = self._resetting | self._uninformed
         teams = self._sort([report for report in reports if report.player not in self._resetting])
         with self._timers("act"):
             chosen = {behavior: behavior.act(teams[behavior]) for behavior in teams}
@@ -48,7 +49,7 @@ class HostDriver:
                 self._source.send(report.player, self._reply(report, chosen))
         with self._timers("collect"):
             for report in reports:
-                self._record_scene_statistics(report)
+                self._record_scene_statistics(report, report.player in stale)
             for behavior in teams:
                 behavior.collect(teams[behavior], chosen[behavior])
             self._turns.update(report.player for report in reports)
@@ -85,7 +86,10 @@ class HostDriver:
                         "policy. Give them different Behavior Names."
                     )
                 if not (entry := settings.behaviors.get(name, settings.default_settings)) or not entry.self_play:
-                    logger.warning(f"Behavior {name!r} has several teams but no self_play, so all train one policy.")
+                    logger.warning(
+                        f"Behavior {name!r} has several teams but no self_play, so all train one policy. "
+                        "'self_play: {}' turns it on."
+                    )
             specs.setdefault(name, spec)
             agents[name] += teams[team] * self._players
         if new := {name: spec for name, spec in specs.items() if name not in self._behaviors}:
@@ -122,13 +126,13 @@ class HostDriver:
         for behavior in self._behaviors.values():
             behavior.drop(player)
 
-    def _record_scene_statistics(self, report: Report) -> None:
+    def _record_scene_statistics(self, report: Report, stale: bool) -> None:
         self._channels.unpack(report.side_channel)
         for tag, values in self._stats.get_and_reset_stats().items():
             for value, method in values:
                 if method is not StatsAggregationMethod.MOST_RECENT or report.player == 0:
                     for behavior in self._behaviors.values():
-                        behavior.learner.statistics.add(tag, value, method)
+                        behavior.learner.statistics.add(tag, value, method, stale=stale)
 
     def _recover(self, lost: Lost) -> None:
         self._drop(lost.player)

@@ -44,7 +44,7 @@ class Learner:
         self.name, self.spec, self.settings, self._curriculum = name, spec, settings, curriculum
         self.algorithm, self._schedule, self.pace = assemble(name, spec, settings)
         self._seed, self._timers = run.env_settings.seed, timers
-        self.folder, self._inference = start.run_folder(run.checkpoint_settings), run.checkpoint_settings.inference
+        self.folder, self.inference = start.run_folder(run.checkpoint_settings), run.checkpoint_settings.inference
         self.step, self.gradient_steps, self._earlier_reward = 0, 0, None
         fresh = call_once(self.algorithm, "init", self.key("init"))
         state, resumed = start.starting_point(name, self.algorithm.actor, fresh, settings, run.checkpoint_settings)
@@ -82,7 +82,7 @@ class Learner:
 
     @property
     def training(self) -> bool:
-        return not self._inference and self.step <= self.settings.max_steps
+        return not self.inference and self.step <= self.settings.max_steps
 
     def coefficients(self, steps_ahead: int = 0) -> Any:
         step, cloning = self.step + steps_ahead, self.settings.behavioral_cloning
@@ -135,10 +135,10 @@ class Learner:
 
     def save(self) -> None:
         """Writes a checkpoint and a model, unless the run is inference."""
-        notes: dict[str, Any] = {TRAINER: self.settings.trainer_type, LESSONS: dict(self._curriculum.lessons)}
+        notes: dict[str, Any] = {TRAINER: self.settings.trainer_type, LESSONS: self._curriculum.notes()}
         notes |= {SIGNALS: sorted(self.algorithm.streams)}
         notes |= {POOL: self.pool.notes()} if self.pool else {}
-        if self._inference or self._written == (self.step, self.gradient_steps, notes):
+        if self.inference or self._written == (self.step, self.gradient_steps, notes):
             return
         with self._timers("checkpoint"):
             reward = float(np.mean(self._latest_returns)) if self._latest_returns else self._earlier_reward
@@ -154,10 +154,10 @@ class Learner:
     def _summarize(self, step: int) -> None:
         for parameter, lesson in self._curriculum.lessons.items():
             self.statistics.add(f"Environment/Lesson Number/{parameter}", lesson)
-        summary, training = self.statistics.take(), not self._inference and step <= self.settings.max_steps
+        summary, training = self.statistics.take(), not self.inference and step <= self.settings.max_steps
         self._events.write_summary(step, summary)
         logger.info(statistics.summary_line(self.name, step, self._timers.elapsed, summary, training))
-        self._curriculum.report(self.name)
+        self._curriculum.report(self.name, summary)
         series = {tag: statistic.values for tag, statistic in summary.items()}
         for tag, values in (series | {"Step": np.array(step), "Is Training": np.array(training)}).items():
             if np.isfinite(values).all():

@@ -46,9 +46,9 @@ class Pool:
             self.counters.snapshot_step = step
             self.snapshots.append(Snapshot(policy, Rating(self.rating.elo)))
 
-    def draw(self, latest: Policy, generator: np.random.Generator) -> Snapshot:
+    def draw(self, latest: Snapshot, generator: np.random.Generator) -> Snapshot:
         if generator.random() < self.settings.play_against_latest_model_ratio:
-            return Snapshot(latest, self.rating)
+            return latest
         return self.snapshots[generator.integers(len(self.snapshots))]
 
     def notes(self) -> dict[str, Any]:

@@ -1,9 +1,10 @@
 """What a valid config needs from this machine."""
 
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from jaxagents.config.settings import RunSettings
-from jaxagents.env.unity.demo_reader import demo_files
+from jaxagents.env.unity.demo_reader import demo_files, read_summary
 from jaxagents.errors import DemonstrationError, JaxAgentsError
 from jaxagents.run import start
 from jaxagents.run.checkpoint import Checkpoint
@@ -27,13 +28,18 @@ def obstacles(settings: RunSettings) -> Iterator[str]:
 
 
 def require_demonstrations(settings: RunSettings) -> None:
-    """Raises, before any player starts, if a recording is missing whichever behaviors the scene has."""
+    """Raises, before any player starts, if a recording is missing or foreign, whichever behaviors the scene has."""
     faults = [
-        [fault for path in demo_paths(entry).values() for fault in _failure(key, demo_files, path)]
+        [fault for path in demo_paths(entry).values() for fault in _failure(key, _skim, path)]
         for key, entry in settings.entries.items()
     ]
     if faults and all(faults) and not settings.checkpoint_settings.inference:
         raise DemonstrationError(faults[0][0])
+
+
+def _skim(path: Path) -> None:
+    for file in demo_files(path):
+        read_summary(file)
 
 
 def _failure(key: str, attempt: Callable[..., object], *arguments: object) -> Iterator[str]:

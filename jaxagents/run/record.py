@@ -1,12 +1,15 @@
 """Playing trained policies, and writing what one behavior does to a `.demo` file."""
 
+import time
 from collections.abc import Callable
 from pathlib import Path
 
+from jaxagents.config.block import suggestion
 from jaxagents.config.settings import RunSettings
 from jaxagents.env.recording import Recording
 from jaxagents.env.source import Lost, Reply, Report, Source, split_team
 from jaxagents.env.unity.demo_writer import demo_bytes
+from jaxagents.env.unity.source import UnitySource
 from jaxagents.errors import JaxAgentsError, UnityCommunicatorStoppedException
 from jaxagents.log import logger
 from jaxagents.run.folder import LATEST, RunFolder, write_atomically
@@ -46,12 +49,14 @@ class Take:
         self._cast, self._behavior, self._episodes = cast, behavior, episodes
         self._players: dict[str, ModelPlayer | None] = {}
         self._recorder: Recorder | None = None
+        self._first_met = 0.0
 
     def play(self, source: Source, settings: RunSettings, output: Path) -> Recording:
         """Until there are enough episodes, or it is stopped. Whatever was recorded is written, even after a failure."""
         try:
             with StopRequest() as stop:
                 while not (stop.made or (self._recorder and self._recorder.full)):
+                    self._require_behavior(source, settings.env_settings.timeout_wait)
                     for event in source.poll(POLL_SECONDS):
                         if isinstance(event, Lost):
                             raise event.error
@@ -66,6 +71,16 @@ class Take:
             met = ", ".join(map(repr, self._players)) or "none"
             raise JaxAgentsError(f"Nothing was recorded, so {output} was not written. The behaviors met: {met}.")
         return recording
+
+    def _require_behavior(self, source: Source, patience: float) -> None:
+        """Only Unity can bring it later than the first."""
+        if self._players and not self._recorder:
+            names = sorted({split_team(team)[0] for team in self._players})
+            hint = suggestion(str(self._behavior), names)
+            if not isinstance(source, UnitySource) or time.monotonic() > self._first_met + patience:
+                raise JaxAgentsError(
+                    f"There is no behavior {self._behavior!r}. The scene has: {', '.join(names)}.{hint}"
+                )
 
     def _act(self, source: Source, report: Report) -> dict[str, ActionTuple]:
         self._meet(source, [team for team in report.steps if team not in self._players])
@@ -89,9 +104,7 @@ class Take:
         if names and not self._players:
             if self._behavior is None and len(names) > 1:
                 raise JaxAgentsError(f"The scene has the behaviors {', '.join(names)}. Choose one with --behavior.")
-            self._behavior = self._behavior or names[0]
-            if self._behavior not in names:
-                logger.warning(f"Waiting for behavior {self._behavior!r}. So far the scene has: {', '.join(names)}.")
+            self._behavior, self._first_met = self._behavior or names[0], time.monotonic()
         for team in teams:
             name, spec = split_team(team)[0], source.behavior_specs[team]
             if player := self._cast.player(name, recorded=name == self._behavior):

@@ -61,7 +61,7 @@ class Replay:
                     raise ValueError("a newer jaxagents wrote it")
                 pieces, valid, following = map(file.get_tensor, ("pieces", "valid", "next"))
                 if pieces.shape[1:] != self._all.rows.shape[1:]:
-                    raise ValueError("sequence_length has changed")
+                    raise ValueError(f"its sequence_length is {pieces.shape[1]}, and the config's differs")
                 rows = table.allocate(len(following))
                 for name in table.names:
                     values = file.get_tensor(name)

@@ -1,7 +1,7 @@
 """Writing checkpoints with their models, keeping the newest, and listing them in `training_status.json`."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -45,11 +45,6 @@ def saved_notes(folder: RunFolder) -> list[Mapping[str, Any]]:
     return notes
 
 
-def furthest_lessons(saved: Iterable[Mapping[str, Any]]) -> dict[str, int]:
-    """Behaviors save at different times, and lessons only move forward."""
-    return dict(sorted(pair for notes in saved for pair in notes.get(LESSONS, {}).items()))
-
-
 def _status(folder: RunFolder) -> dict[str, Any]:
     """Derived from the files each time, so it cannot disagree with them. Nothing reads it back."""
     status: dict[str, Any] = {}
@@ -63,7 +58,9 @@ def _status(folder: RunFolder) -> dict[str, Any]:
                 "gradient_steps": final.gradient_steps,
                 **({"elo": final.notes[POOL]["elo"]} if POOL in final.notes else {}),
             }
-    for parameter, lesson in furthest_lessons(saved_notes(folder)).items():
+    for parameter, (lesson, _) in sorted(
+        pair for notes in saved_notes(folder) for pair in notes.get(LESSONS, {}).items()
+    ):
         status.setdefault(parameter, {})["lesson_num"] = lesson
     versions = {"stats_format_version": "0.3.0", "jaxagents_version": __version__, "jax_version": jax.__version__}
     return status | {"metadata": versions}

@@ -1,8 +1,11 @@
 """Which team learns, and whom it plays."""
 
 import collections
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
+
+import numpy as np
 
 from jaxagents.log import logger
 from jaxagents.nets.actor import Policy
@@ -13,7 +16,7 @@ from jaxagents.run.elo import Lineups, ResultWatch, rate_game
 from jaxagents.run.learner import Learner
 from jaxagents.run.pool import Counters, Pool, Snapshot
 
-_MOST_TURNS_ABSENT = 1000  # After which a resumed run stops waiting for the team that was learning.
+_MOST_TURNS_ABSENT = 1000  # For each player. After these the run stops waiting for the learning team.
 
 
 class League:
@@ -28,20 +31,23 @@ class League:
         counters = [Counters(**notes[POOL]["counters"]) for notes in saved if POOL in notes]
         newest = max(counters, key=lambda each: each.team_changes, default=Counters(0, 0))
         self._learning, self._changes = newest.learning_team, newest.team_changes
-        self._lineups, self._results = Lineups(), ResultWatch()
+        self._lineups: dict[Learner, Lineups] = collections.defaultdict(Lineups)
+        self._results, self._last_heard, self._warned_of_one_team = ResultWatch(), 0, False
+
+    @functools.cached_property
+    def _generator(self) -> np.random.Generator:
+        return next(iter(self._pools)).generator("opponents")
 
     def join(self, entries: list[tuple[Learner, int]]) -> None:
         """Takes those with a pool from the behaviors and team ids that have appeared together."""
         pools = {learner: learner.pool for learner, _ in entries if learner.pool}
         if not pools:
             return
-        if not self._pools:
-            self._generator = next(iter(pools)).generator("opponents")
         self._pools |= pools
         for learner, team in sorted(entries, key=lambda entry: entry[1]):
             if learner in pools:
                 self._teams.setdefault(team, []).append(learner)
-        if self._learning is None:
+        if self._learning is None or (next(iter(pools)).inference and self._learning not in self._teams):
             self._learning = next(iter(self._teams))
         self._deploy()
 
@@ -50,24 +56,29 @@ class League:
         snapshot = self._opponents.get((learner, team))
         return snapshot.policy if snapshot else None
 
-    def record(self, learner: Learner, report: TeamReport, endings: Endings) -> None:
+    def record(self, learner: Learner, report: TeamReport, endings: Endings | None) -> None:
         """Rates a game once for each learning agent that is there at its true end."""
-        if not learner.pool:
+        learning = report.team == self._learning
+        if learner.pool and learning:
+            self._last_heard = self._turns.total()
+        if not learner.pool or not endings:
             return
         decided = endings.group_ended & ~endings.interrupted
-        self._results.see(report.team, endings.final_reward[decided])
-        if report.team == self._learning:
+        self._results.see(report.team, endings.final_reward[decided], int(endings.interrupted.sum()))
+        if learning:
             for first_turn, reward in zip(endings.first_turn[decided], endings.final_reward[decided], strict=True):
-                rate_game(
-                    learner.pool.rating, self._lineups.shares(report.player, int(first_turn), report.turn), reward
-                )
+                opponents = self._lineups[learner].shares(report.player, int(first_turn), report.turn)
+                rate_game(learner.pool.rating, opponents, reward)
                 learner.statistics.add(statistics.ELO, learner.pool.rating.elo)
 
     def advance(self) -> bool:
         """Takes snapshots, swaps opponents and changes teams as due. True if every player must now reset."""
+        if not self._pools or next(iter(self._pools)).inference:
+            return False
+        self._results.judge()
         for learner, pool in self._pools.items():
             pool.snapshot_if_due(learner.state.policy, learner.step)
-        if self._pools and self._turn_is_over() and self._change_team():
+        if self._turn_is_over() and self._change_team():
             return True
         for learner, pool in self._pools.items():
             if pool.counters.unswapped_steps > pool.settings.swap_steps:
@@ -77,8 +88,11 @@ class League:
         return False
 
     def _turn_is_over(self) -> bool:
+        if self._turns.total() - self._last_heard > _MOST_TURNS_ABSENT * len(self._turns):
+            logger.warning(f"Self-play: the learning team, {self._learning}, has long had no agents, so its turn ends.")
+            return True
         if self._learning not in self._teams:
-            return self._turns.total() > _MOST_TURNS_ABSENT
+            return False
         if not self._trains(self._learning) and any(map(self._trains, self._teams)):
             return True
         pools = ((learner, self._pools[learner]) for learner in self._teams[self._learning])
@@ -95,9 +109,14 @@ class League:
         team = next(filter(self._trains, rotated), rotated[0])
         for learner, pool in self._pools.items():
             pool.counters.team_change_step = learner.step
+        self._last_heard = self._turns.total()
         if team == self._learning:
-            if len(teams) == 1:
-                logger.warning(f"Self-play has met only team {team}. Give its opponents another Team Id in Unity.")
+            if len(teams) == 1 and not self._warned_of_one_team:
+                self._warned_of_one_team = True
+                logger.warning(
+                    f"Self-play has met only team {team}. Its opponents need another Team Id in Unity, and their "
+                    "behavior needs a self_play block."
+                )
             return False
         logger.info(f"Self-play: team {team} learns now.")
         self._learning, self._changes, self._opponents = team, self._changes + 1, {}
@@ -113,5 +132,8 @@ class League:
                 pool = self._pools[learner]
                 pool.counters.learning_team, pool.counters.team_changes = self._learning, self._changes
                 if team != self._learning and (learner, team) not in self._opponents:
-                    self._opponents[learner, team] = pool.draw(learner.state.policy, self._generator)
-        self._lineups.begin(self._turns, [snapshot.rating for snapshot in self._opponents.values()])
+                    latest = Snapshot(learner.state.policy, pool.rating)
+                    self._opponents[learner, team] = latest if learner.inference else pool.draw(latest, self._generator)
+        for learner in self._pools:  # A behavior that is on both sides plays itself, whatever other games there are.
+            own = [snapshot for (behavior, _), snapshot in self._opponents.items() if behavior is learner]
+            self._lineups[learner].begin(self._turns, [each.rating for each in own or self._opponents.values()])

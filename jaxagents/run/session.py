@@ -13,6 +13,7 @@ from jaxagents.errors import ConfigError
 from jaxagents.log import logger
 from jaxagents.run import saving, start
 from jaxagents.run.budget import require_room
+from jaxagents.run.checkpoint import LESSONS
 from jaxagents.run.curriculum import Curriculum
 from jaxagents.run.demonstrations import load_demonstrations
 from jaxagents.run.folder import remove, write_atomically
@@ -30,7 +31,7 @@ class Session:
     def __init__(self, settings: RunSettings) -> None:
         self.settings, self.folder = settings, start.run_folder(settings.checkpoint_settings)
         self.saved_notes = saving.saved_notes(self.folder) if settings.checkpoint_settings.resume else []
-        self.curriculum = Curriculum(settings, saving.furthest_lessons(self.saved_notes))
+        self.curriculum = Curriculum(settings, [notes.get(LESSONS, {}) for notes in self.saved_notes])
         self.learners: dict[str, Learner] = {}
         self._agents: dict[Learner, int] = {}
         self.timers, self.stop = Timers(), StopRequest()

@@ -75,7 +75,7 @@ def starting_point(
     if settings.resume and (paths := list(filter(Path.exists, [*folder.checkpoints(name), folder.latest(name)]))):
         return _resume(*_newest_whole(paths), actor, fresh, behavior)
     if initial := initial_checkpoint(name, behavior, settings):
-        return Start(_initialize(initial, fresh))
+        return Start(_initialize(initial, actor, fresh))
     if settings.resume or settings.inference:
         logger.warning(f"Nothing was loaded for behavior {name!r}, so it starts from random weights.")
     return Start(fresh)
@@ -127,9 +127,11 @@ def _description(actor: Actor) -> dict[str, object]:
     }
 
 
-def _initialize(path: Path, fresh: LearnerState) -> LearnerState:
-    state, misfits = _restore(Checkpoint.read(path), fresh)
+def _initialize(path: Path, actor: Actor, fresh: LearnerState) -> LearnerState:
+    state, misfits = _restore(checkpoint := Checkpoint.read(path), fresh)
     logger.info(f"Initializing from {path}.")
+    if (before := checkpoint.actor.architecture.activation) != (now := actor.architecture.activation):
+        logger.warning(f"{path} was trained with activation {before}, so its weights will act differently under {now}.")
     if misfits:
         logger.warning(f"Not everything in {path} fits, so the optimizer and these start afresh: {_listed(misfits)}.")
         # A normaliser's count or an optimizer's moments mean nothing without the arrays that they go with.

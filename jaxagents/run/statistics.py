@@ -40,13 +40,13 @@ class Statistics:
         self._values: dict[str, list[Any]] = {}
         self._methods: dict[str, Method] = {}
 
-    def add(self, tag: str, values: Any, method: Method = Method.AVERAGE) -> None:
-        """Adds a number, or an array of them."""
+    def add(self, tag: str, values: Any, method: Method = Method.AVERAGE, *, stale: bool = False) -> None:
+        """Adds a number, or an array of them. Those from before the current lessons are `stale`, and end none."""
         if method is Method.MOST_RECENT:
             self._values.pop(tag, None)
         self._values.setdefault(tag, []).append(values)
         self._methods[tag] = method
-        if tag in self._windows:
+        if tag in self._windows and not stale:
             self._windows[tag].add(values)
 
     def take(self) -> dict[str, Statistic]:

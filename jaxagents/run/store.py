@@ -8,6 +8,7 @@ import numpy as np
 from jaxagents.algos.algorithm import Algorithm
 from jaxagents.algos.batch import Batch, Decision, Outcomes
 from jaxagents.nets.group_critic import Mates
+from jaxagents.run.compiled import power_of_two
 from jaxagents.run.groups import NOBODY
 from jaxagents.run.table import Table
 from jaxagents.specs import ActionTuple, BehaviorSpec
@@ -77,9 +78,15 @@ class Store:
             self.rows[name][rows] = outcome[name]
 
     def set_mates(self, rows: np.ndarray, mates: np.ndarray) -> None:
-        self.rows.widen("mates", mates.shape[1], NOBODY)
+        if (width := mates.shape[1]) > self.rows["mates"].shape[1]:  # Each width is compiled anew, so grow in leaps.
+            self.rows.widen("mates", power_of_two(width) if self.rows["mates"].shape[1] > 3 else width, NOBODY)
         self.rows["mates"][rows] = NOBODY
         self.rows["mates"][rows, : mates.shape[1]] = mates
+
+    def largest_group(self, rows: np.ndarray) -> int:
+        """At `rows`, and at the observations after them."""
+        mates = self.rows["mates"][np.append(rows, self.rows["next"][rows])]
+        return 1 + int((mates != NOBODY).sum(axis=1).max())
 
     def keep_only(self, rows: np.ndarray) -> None:
         """Frees all but `rows` and their mates."""

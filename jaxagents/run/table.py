@@ -30,9 +30,8 @@ class Table:
         return sum(column.itemsize * math.prod(column.shape[1:]) for column in self._columns.values())
 
     def widen(self, name: str, width: int, fill: int) -> None:
-        """Gives a column of vectors at least `width` entries."""
-        if (missing := width - self[name].shape[1]) > 0:
-            self._columns[name] = np.pad(self[name], [(0, 0), (0, missing)], constant_values=fill)
+        """Gives a column of vectors more entries."""
+        self._columns[name] = np.pad(self[name], [(0, 0), (0, width - self[name].shape[1])], constant_values=fill)
 
     def reserve(self, capacity: int) -> None:
         """Grows at once, to spare the copies of growing in steps. Rows take up memory only once they are used."""

@@ -69,6 +69,19 @@ def test_each_observation_is_paired_with_the_action_that_turned_the_plate(corpus
     assert np.corrcoef(tilt[origins + 1] - tilt[origins], recording.action.continuous[origins + 1, 0])[0, 1] > 0.99
 
 
+def test_in_a_converted_file_the_record_that_ends_an_episode_begins_the_next(corpus):
+    recording = read_demo(corpus / "demos" / "discrete_deprecated_basic.demo")
+    heads, lengths = recording.episodes
+    assert (recording.obs[0][heads].argmax(1) == 10).all() and lengths.tolist() == [7] * 10 + [2]
+    np.testing.assert_allclose(recording.returns, [0.93] * 10, rtol=1e-6)
+
+
+def test_many_records_without_actions_are_not_given_room_for_them():
+    recording = random_recording(vector_spec([1]), [3000])._replace(spec=vector_spec([1], 60_000))
+    with pytest.raises(JaxAgentsError, match="holds no actions"):
+        read_demo(save_demo(recording))
+
+
 @pytest.mark.parametrize("spec", [EVERY_SENSOR, vector_spec([4, 0], 3), vector_spec([1], 0, (300,))])
 def test_what_is_written_is_read_back(spec, capsys):
     written = random_recording(spec, [3, 0, 5, 2])._replace(behavior="Ünïcödé and a very long name?team=3")
@@ -104,10 +117,10 @@ def never_closed(data):
     return b"\x05\x08\x01\x12\x01A".ljust(33, b"\0") + data[33:]
 
 
-@pytest.mark.parametrize(("cut", "records"), [(0, 7), (5, 6)])
-def test_a_recording_that_was_never_closed_gives_its_whole_steps(cut, records, capsys):
+@pytest.mark.parametrize(("cut", "tail", "records"), [(0, 0, 7), (5, 0, 6), (0, 99, 7)])
+def test_a_recording_that_was_never_closed_gives_its_whole_steps(cut, tail, records, capsys):
     data = never_closed(save_demo(random_recording(SMALL, [2, 3])).read_bytes())
-    Path("a.demo").write_bytes(data[: len(data) - cut])
+    Path("a.demo").write_bytes(data[: len(data) - cut] + bytes(tail))
     assert len(read_demo(Path("a.demo")).ended) == records and "never closed" in capsys.readouterr().err
 
 

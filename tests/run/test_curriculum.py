@@ -80,7 +80,7 @@ def test_lessons_can_follow_group_rewards_and_the_scenes_statistics_and_say_what
     )
     missing = lessons({"measure": "statistic", "statistic": "My/Miss"})
     session, source = drive(episodes([0] * 12, 2, message), config=config({"summary_freq": 4}, p=curriculum, q=missing))
-    assert sent(source) == {0: 0, 4: 1, 7: 2}
+    assert sent(source) == {0: 0, 4: 1, 8: 2}  # The value that came with the request for reply 4 was lesson 0's.
     assert scalars(session.folder.behavior("A"), "Environment/Lesson Number/p") == {4: 1, 8: 2, 12: 2}
     output = capsys.readouterr()
     assert "'p', in lesson 1 (L1), waits for A's My/Hit above 0.4: 2 of 3 episodes so far." in output.out
@@ -189,3 +189,33 @@ def test_an_environment_that_cannot_take_parameters_is_refused():
     foreign = type("Foreign", (BaseEnv,), dict.fromkeys(BaseEnv.__abstractmethods__))()
     with pytest.raises(ConfigError, match="A Foreign cannot be sent environment_parameters"):
         jaxagents.learn(config(p=1), foreign)
+
+
+def test_a_resumed_run_finds_its_lesson_by_name_and_keeps_one_that_the_config_lacks(capsys):
+    full = lessons({}, {}, {"threshold": 9})
+    drive(episodes([1] * 5), config=config(p=full))
+    drive(episodes([1] * 5), config=config(), resume=True)
+    assert "'p' was in lesson 'L2'" in capsys.readouterr().err
+    assert sent(drive(episodes([1]), config=config(p={"curriculum": full["curriculum"][1:]}), resume=True)[1]) == {0: 2}
+
+
+def test_a_statistic_that_never_comes_gets_a_suggestion(capsys):
+    criteria = {"measure": "statistic", "statistic": "Policy/entropy"}
+    drive(episodes([1] * 9), config=config({"summary_freq": 4}, p=lessons(criteria)))
+    assert capsys.readouterr().err.count("Did you mean 'Policy/Entropy'?") == 1
+
+
+def test_what_a_player_measured_before_it_heard_of_a_lesson_does_not_end_that_lesson():
+    payload = struct.pack("<i3sfi", 3, b"Hit", 1, 0)
+    message = uuid.UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520").bytes_le + struct.pack("<i", len(payload)) + payload
+    criteria = {"measure": "statistic", "statistic": "Hit", "require_reset": True}
+    _, source = drive(episodes([0] * 5, side_channel=message), config=config(p=lessons(criteria, criteria, criteria)))
+    assert sent(source) == {0: 0, 2: 1, 4: 2, 6: 3}
+
+
+def test_agents_in_no_group_do_not_dilute_the_groups_reward():
+    obs = [[1], [1]]
+    batches = deciding([0, 1], obs, group=[1, 0]), ending([0, 1], obs, group_reward=[1, 0], group=[1, 0])
+    criteria = {"measure": "group_reward", "threshold": 0.9}
+    _, source = drive([[Report(0, {"A?team=0": batches})]] * 3, config=config(p=lessons(criteria)))
+    assert sent(source) == {2: 1}

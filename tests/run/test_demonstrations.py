@@ -77,7 +77,11 @@ def test_steps_with_a_choice_that_does_not_exist_are_left_out(capsys):
     episodes = RecordedEpisodes("A", SPEC, {Path("a"): recording})
     assert episodes.batch(1, 0).action.discrete.tolist() == [[[2]]]
     assert episodes.batch(4, 2).valid[:, 0].tolist() == [False, False, True, False]
-    assert "3 of 4 steps are left out" in capsys.readouterr().err and "leaves out: 3" in recording.describe()
+    assert "3 of 4 steps hold a choice beyond" in capsys.readouterr().err
+    masked = recording._replace(action_mask=np.ones((5, 3), bool))
+    assert "1 of 4 steps hold a choice that their own mask forbids" in masked.describe()
+    two = random_recording(SPEC, [1, 1])._replace(action=ActionTuple(discrete=[[0], [3], [0], [2]]))
+    assert RecordedEpisodes("A", SPEC, {Path("a"): two}).lengths.tolist() == [1]
 
 
 def test_episode_sums_match_a_loop():

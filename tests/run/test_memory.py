@@ -72,7 +72,7 @@ def assert_same_log_probabilities(algorithm, state, batch):
 def test_on_the_device_every_minibatch_starts_from_the_memories_that_acted_and_scored():
     class Checking(ppo.PPO):
         def loss(self, params, state, batch, coefficients):
-            distribution, value, _ = self._evaluate(params, batch.obs, batch)
+            distribution, value, _ = self._evaluate(params, state, batch)
             errors = {
                 "log_prob": abs(distribution.log_prob(batch.action) - batch.log_prob).max(),
                 "value": abs(value - batch.targets.returns).max(),

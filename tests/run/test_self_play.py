@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jaxagents.env.source import Report
-from jaxagents.run import host_acting
+from jaxagents.run import host_acting, self_play
 from jaxagents.run.checkpoint import to_arrays
 from jaxagents.run.elo import Lineups, ResultWatch, rate_game
 from jaxagents.run.pool import Rating
@@ -137,8 +137,9 @@ def test_an_opponent_keeps_a_memory_for_each_episode(monkeypatch):
 def test_final_rewards_that_are_not_wins_and_losses_get_one_warning(first, second, warns, capsys):
     watch = ResultWatch()
     for _ in range(300):
-        watch.see(0, np.array(first))
-        watch.see(1, np.array(second))
+        watch.see(0, np.array(first), 0)
+        watch.see(1, np.array(second), 0)
+        watch.judge()
     assert capsys.readouterr().err.count("Elo means little") == warns
 
 
@@ -147,3 +148,40 @@ def test_a_lone_team_trains_and_is_told_that_it_has_no_opponent(capsys):
     session, source = drive(polls, config={"default_settings": {**TINY, "self_play": SELF_PLAY}})
     assert session.learners["A"].step == 592 and not any(reply.reset for _, reply in source.replies)
     assert "only team 0" in capsys.readouterr().err
+
+
+def test_inference_plays_the_latest_weights_on_both_sides_and_never_resets(monkeypatch):
+    play(150)
+    calls, act = [], host_acting._act
+    monkeypatch.setattr(host_acting, "_act", lambda *args: calls.append(args) or act(*args))
+    session, source = play(300, resume=True, inference=True)
+    assert all(policy is session.learners["A"].state.policy for _, policy, *_ in calls)
+    assert not any(reply.reset for _, reply in source.replies)
+
+
+def test_a_team_that_has_left_loses_its_turn(monkeypatch, capsys):
+    monkeypatch.setattr(self_play, "_MOST_TURNS_ABSENT", 30)
+    polls = list(games(250, SYMMETRIC))
+    for (report,) in polls[5:]:
+        del report.steps["A?team=1"]
+    session, _ = drive(polls, dict.fromkeys(SYMMETRIC, SPEC), {"default_settings": {**TINY, "self_play": SELF_PLAY}})
+    assert session.learners["A"].step > 400 and "team, 1, has long had no agents" in capsys.readouterr().err
+
+
+def test_games_of_two_behaviors_against_themselves_are_rated_apart():
+    other = ("B?team=0", "B?team=1")
+    polls = [
+        [Report(0, a.steps | b.steps)]
+        for (a,), (b,) in zip(games(60, SYMMETRIC), games(60, other, (0, 0)), strict=True)
+    ]
+    entry = {**TINY, "self_play": SELF_PLAY | {"play_against_latest_model_ratio": 1}}
+    session, _ = drive(polls, dict.fromkeys(SYMMETRIC + other, SPEC), {"default_settings": entry})
+    assert [learner.pool.rating.elo for learner in session.learners.values()] == [1200, 1200]
+
+
+def test_games_that_are_all_interrupted_get_a_warning(capsys):
+    watch = ResultWatch()
+    for _ in range(300):
+        watch.see(0, np.zeros(0), 1)
+        watch.judge()
+    assert capsys.readouterr().err.count("so far all were") == 1

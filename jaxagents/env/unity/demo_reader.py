@@ -1,5 +1,6 @@
 """Reading Unity's `.demo` files: a summary in 33 bytes, the behavior, then the records, each after its length."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +18,8 @@ from jaxagents.specs import ActionSpec, ActionTuple, BehaviorSpec
 
 SUMMARY_BYTES, NEWEST_VERSION = 33, 1
 MOST_BYTES = 2 << 30  # Of a file, and of its decoded observations: 100,000 steps with an 84 by 84 camera.
+_MASK_COPIES = 3  # While they are decoded.
+_FOREIGN = "is not a Unity demonstration, or its beginning is damaged. Check the path."
 
 
 class _Unreadable(Exception):
@@ -66,52 +69,68 @@ def _delimited(kind: str, data: bytes, start: int) -> tuple[Any, int]:
     raise EOFError
 
 
-def _messages(path: Path) -> tuple[Any, list[Any]]:
+def read_summary(path: Path) -> Any:
+    """Quickly, to refuse a foreign file early."""
     with path.open("rb") as file:
         head = file.read(SUMMARY_BYTES)
     if head.startswith(b"version https://git-lfs"):
-        raise _Unreadable("is a Git LFS pointer, not the recording itself. Fetch that with 'git lfs pull'.")
-    try:
+        raise DemonstrationError(
+            f"{path} is a Git LFS pointer, not the recording itself. Fetch that with 'git lfs pull'."
+        )
+    if path.stat().st_size > MOST_BYTES:
+        raise DemonstrationError(f"{path} is larger than {MOST_BYTES >> 30} GiB. Record several shorter files instead.")
+    with contextlib.suppress(DecodeError, EOFError):
         summary, _ = _delimited("DemoSummary", head, 0)
-        if not 0 <= summary.version <= NEWEST_VERSION or summary.records < 0:
-            raise DecodeError
-        if path.stat().st_size > MOST_BYTES:
-            raise _Unreadable(f"is larger than {MOST_BYTES >> 30} GiB. Record several shorter files into a folder.")
-        behavior, start = _delimited("Behavior", data := path.read_bytes(), SUMMARY_BYTES)
+        if 0 <= summary.version <= NEWEST_VERSION and summary.records >= 0:
+            return summary
+    raise DemonstrationError(f"{path} {_FOREIGN}")
+
+
+def _messages(path: Path) -> tuple[Any, list[Any]]:
+    count, data = read_summary(path).records, path.read_bytes()
+    try:
+        behavior, start = _delimited("Behavior", data, SUMMARY_BYTES)
     except (DecodeError, EOFError):
-        raise _Unreadable("is not a Unity demonstration, or its beginning is damaged. Check the path.") from None
-    return behavior, _records(path, data, start, summary.records)
+        raise _Unreadable(_FOREIGN) from None
+    return behavior, _records(path, data, start, count)
 
 
 def _records(path: Path, data: bytes, start: int, count: int) -> list[Any]:
     """Unity writes the `count` on closing a file, with junk after the records. Without one, they end with the data."""
     records: list[Any] = []
+    end = start
     while len(records) < count if count else start < len(data):
         try:
             record, start = _delimited("Record", data, start)
             if not record.agent.observations:
                 raise DecodeError
         except (DecodeError, EOFError) as error:
-            if not count and (isinstance(error, EOFError) or not records):
+            if not count:
                 break
             if isinstance(error, EOFError):
                 raise _Unreadable(f"is cut off after {len(records)} of its {count} steps. Copy it again.") from None
             cause = "is damaged" if records else "has the format of ML-Agents from 2019 or earlier, or is damaged"
             raise _Unreadable(f"{cause}: step {len(records) + 1} cannot be read. Record it again.") from None
         records.append(record)
+        end = start
     if not records:
         raise _Unreadable("holds no steps. Record it again, with an agent that requests decisions.")
     if not count:
-        logger.warning(f"{path} was never closed, as when Unity crashes. Its {len(records)} whole steps are used.")
+        rest = f", and not the {len(data) - end} bytes after them" * (end < len(data))
+        logger.warning(
+            f"{path} was never closed, as when Unity crashes. Its {len(records)} whole steps are used{rest}."
+        )
     return records
 
 
 def _recording(behavior: Any, records: list[Any], layout: ImageLayout) -> Recording:
     agents = [record.agent for record in records]
     spec = codec.decode_spec(behavior, agents[0], layout)
-    action, action_spec = _actions([record.action for record in records], spec.action_spec)
+    parts = [_action(record.action, spec.action_spec) for record in records]
+    converted = not any(map(len, parts[-1]))  # From an older format, where a record has the action that it caused.
+    action, action_spec = _actions([parts[-1], *parts[:-1]] if converted else parts, spec.action_spec)
     sizes = [math.prod(sensor.shape) * sensor.stored_dtype().nbytes for sensor in spec.observation_specs]
-    if len(records) * (sum(sizes) + sum(action_spec.discrete_branches)) > MOST_BYTES:
+    if len(records) * (sum(sizes) + _MASK_COPIES * sum(action_spec.discrete_branches)) > MOST_BYTES:
         raise _Unreadable(f"would unpack to over {MOST_BYTES >> 30} GiB. Record several shorter files into a folder.")
     known = action_spec.discrete_branches == spec.action_spec.discrete_branches
     spec = BehaviorSpec(spec.observation_specs, action_spec)
@@ -119,20 +138,17 @@ def _recording(behavior: Any, records: list[Any], layout: ImageLayout) -> Record
     action_mask = np.hstack(steps.action_mask or [np.zeros((len(records), 0), bool)])
     ended, interrupted = np.array([(agent.done, agent.done and agent.interrupted) for agent in agents]).T
     outcomes = steps.reward, steps.group_reward, ended, interrupted
-    return Recording(behavior.name, spec, tuple(steps.obs), action_mask, action, *outcomes, known)
+    return Recording(behavior.name, spec, tuple(steps.obs), action_mask, action, *outcomes, known, converted)
 
 
-def _actions(messages: Sequence[Any], declared: ActionSpec) -> tuple[ActionTuple, ActionSpec]:
+def _actions(parts: Sequence[tuple[np.ndarray, np.ndarray]], declared: ActionSpec) -> tuple[ActionTuple, ActionSpec]:
     """And their spec. The `declared` one leaves out actuator components, so the actions can be wider."""
-    parts = [_action(message, declared) for message in messages]
-    if not any(map(len, parts[-1])):  # Converted from an older format: each record has the action that it caused.
-        parts = [parts[-1], *parts[:-1]]
-    widths = {(len(continuous), len(discrete)) for continuous, discrete in parts} - {(0, 0)}
-    if len(widths) > 1:
+    sizes = [(len(continuous), len(discrete)) for continuous, discrete in parts]
+    if len(set(sizes[1:])) > 1 or sizes[0] not in ((0, 0), sizes[-1]):  # Only a converted file's first has none.
         raise _Unreadable("is damaged: its actions differ in size. Record it again.")
-    size, branches = widths.pop() if widths else (declared.continuous_size, declared.discrete_size)
-    if 4 * len(parts) * (size + branches) > MOST_BYTES:
-        raise _Unreadable("is damaged: its actions are far too many. Record it again.")
+    size, branches = sizes[-1]
+    if not size + branches:
+        raise _Unreadable("holds no actions. Record it again, with an agent that has some.")
     rows = np.stack([np.concatenate(part) if any(map(len, part)) else np.zeros(size + branches) for part in parts])
     continuous, discrete = rows[:, :size], rows[:, size:]
     if not (np.isfinite(continuous).all() and (np.abs(discrete) < 1 << 31).all()):

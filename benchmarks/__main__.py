@@ -1,66 +1,74 @@
-"""Steps per second on the built-in 3DBall: on the device, over gRPC, and for ML-Agents on the same player."""
+"""Inference, each update, and whole training by both drivers, over sizes and widths, on JAX's default device."""
 
 import argparse
+import importlib.metadata
+import itertools
 import json
-import re
-import shlex
-import socket
-import subprocess
-import sys
-import tempfile
-import time
+import os
+import platform
 from pathlib import Path
+from typing import Any
 
-from jaxagents.config.load import builtin_config, load_settings
-from jaxagents.config.yaml_file import dump_yaml
+import jax
 
-TASK, SUMMARIES = "3DBall", 20
-_SUMMARY = re.compile(r"Step: (\d+)\. Time Elapsed: ([\d.]+) s\.(?: Mean Reward: (-?\d+\.\d+))?")
+from benchmarks.cases import CASES
+from jaxagents import __version__
 
 
-def measure(trainer: list[str], env: str, config: Path) -> dict[str, float | None]:
-    """Reads the trainer's summaries. The rate leaves out the first quarter, and so start-up and compilation."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [*trainer, str(config), "--env", env, "--seed", "1", "--base-port", str(port), "--force"]
-    started = time.perf_counter()
-    result = subprocess.run(command, cwd=config.parent, capture_output=True, text=True)
-    wall = time.perf_counter() - started
-    if result.returncode:
-        sys.exit(f"{shlex.join(command)} failed:\n{result.stderr}")
-    summaries = _SUMMARY.findall(result.stdout)
-    (first_step, first_time, _), (last_step, last_time, _) = summaries[len(summaries) // 4], summaries[-1]
-    returns = [float(reward) for _, _, reward in summaries if reward]
+def machine() -> dict[str, Any]:
     return {
-        "steps_per_s": round((int(last_step) - int(first_step)) / (float(last_time) - float(first_time))),
-        "wall_s": round(wall, 1),
-        "last_return": returns[-1] if returns else None,
+        "device": jax.devices()[0].device_kind,
+        "cpu": f"{platform.machine()}, {os.cpu_count()} cores",
+        "system": platform.platform(),
+        "python": platform.python_version(),
+        "jaxagents": __version__,
+        **{name: importlib.metadata.version(name) for name in ("jax", "jaxlib", "flax", "optax")},
     }
 
 
-def player_script(folder: Path) -> str:
-    """Our player as an executable file, which is all that ML-Agents can launch."""
-    path = folder / "Player.x86_64"
-    path.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m jaxagents player {TASK} "$@"\n')
-    path.chmod(0o755)
-    return str(path)
+def plot(report: dict[str, Any], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    results = report["results"]
+    cases, widths = (list(dict.fromkeys(each[key] for each in results)) for key in ("case", "width"))
+    figure = Figure((3.2 * len(cases) + 1, 3.8), layout="constrained")
+    for axis, case in zip(figure.subplots(1, len(cases), squeeze=False)[0], cases, strict=True):
+        for width in widths:
+            points = [
+                (each["size"], each["steps_per_s"])
+                for each in results
+                if (each["case"], each["width"]) == (case, width)
+            ]
+            axis.loglog(*zip(*points, strict=True), marker="o", label=f"2 layers of {width}")
+        axis.set(title=case, xlabel="Batch or agents", ylabel="Steps per second")
+        axis.legend()
+    figure.suptitle("; ".join(f"{key}: {value}" for key, value in report["machine"].items()), fontsize=8, wrap=True)
+    figure.savefig(path)
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("--peer", type=Path, help="The path of mlagents-learn, to measure it too. Linux only.")
-    parser.add_argument("--steps", type=int, default=120_000, help="For each run. Default: %(default)s.")
-    args = parser.parse_args()
-    entry = load_settings(builtin_config(TASK)).behaviors[TASK].model_dump(exclude_defaults=True)
-    entry |= {"trainer_type": "ppo", "max_steps": args.steps, "summary_freq": args.steps // SUMMARIES}
-    with tempfile.TemporaryDirectory() as folder:
-        config, ours = Path(folder, "config.yaml"), [sys.executable, "-m", "jaxagents.train"]
-        config.write_text(dump_yaml({"behaviors": {TASK: entry}}))
-        runs = {"jaxagents, device": (ours, f"builtin:{TASK}"), "jaxagents, gRPC": (ours, f"player:{TASK}")}
-        if args.peer:
-            runs["mlagents-learn, gRPC"] = [str(args.peer.absolute())], player_script(Path(folder))
-        for name, (trainer, env) in runs.items():
-            print(json.dumps({"run": name, **measure(trainer, env, config)}), flush=True)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--widths", nargs="+", type=int, default=[128, 512], help="Default: %(default)s.")
+    parser.add_argument("--sizes", nargs="+", type=int, default=[64, 1024], help="Default: %(default)s.")
+    parser.add_argument("--seconds", type=float, default=2, help="To time each for. Default: %(default)s.")
+    parser.add_argument("--output", type=Path, default=Path("results/benchmarks"), help="Default: %(default)s.")
+    args = parser.parse_args(argv)
+    args.output.mkdir(parents=True, exist_ok=True)
+    report: dict[str, Any] = {"machine": machine(), "results": []}
+    for case, width, size in itertools.product(args.cases, args.widths, args.sizes):
+        compilation, rate = CASES[case](width, size, args.seconds)
+        result = {
+            "case": case,
+            "width": width,
+            "size": size,
+            "compile_s": round(compilation, 2),
+            "steps_per_s": round(rate),
+        }
+        print(json.dumps(result), flush=True)
+        report["results"].append(result)
+        (args.output / "benchmarks.json").write_text(json.dumps(report, indent=2), encoding="utf-8")
+    plot(report, args.output / "benchmarks.png")
 
 
 if __name__ == "__main__":

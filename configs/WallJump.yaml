@@ -12,9 +12,9 @@ behaviors:
     reward_signals:
       extrinsic:
         gamma: 0.95
-    max_steps: 100000
+    max_steps: 200000
     time_horizon: 64
-    summary_freq: 10000
+    summary_freq: 20000
 environment_parameters:
   wall_height:
     curriculum:

@@ -1,13 +1,20 @@
 """Unity ML-Agents' trainers as pure JAX functions. `docs/api.md` lists what is public."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jaxagents.errors import ConfigError, JaxAgentsError
+from jaxagents.lazy import lazy_names
 from jaxagents.version import __version__
 
 if TYPE_CHECKING:
-    from jaxagents.api import Run, learn
+    from jaxagents.api.evaluation import Evaluation, evaluate, load_policy
+    from jaxagents.api.results import Run
+    from jaxagents.api.sweeps import Sweep, sweep
+    from jaxagents.api.training import learn
+    from jaxagents.config.settings import RunSettings
+    from jaxagents.run.model_player import TrainedPolicy
+    from jaxagents.run.registry import register
+    from jaxagents.run.statistics import Summary
     from jaxagents.specs import (
         ActionSpec,
         ActionTuple,
@@ -23,19 +30,33 @@ __all__ = [
     "BehaviorSpec",
     "ConfigError",
     "DimensionProperty",
+    "Evaluation",
     "JaxAgentsError",
     "ObservationSpec",
     "ObservationType",
     "Run",
+    "RunSettings",
+    "Summary",
+    "Sweep",
+    "TrainedPolicy",
     "__version__",
+    "evaluate",
     "learn",
+    "load_policy",
+    "register",
+    "sweep",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    # JAX and the trainer load on first use, so that a command starts at once and a player does not load the trainer.
-    if name in __all__:
-        return getattr(
-            importlib.import_module("jaxagents.api" if name in ("Run", "learn") else "jaxagents.specs"), name
-        )
-    raise AttributeError(f"module 'jaxagents' has no attribute {name!r}")
+__getattr__ = lazy_names(
+    __name__,
+    {
+        "api.training": "learn",
+        "api.results": "Run",
+        "api.evaluation": "Evaluation evaluate load_policy",
+        "api.sweeps": "Sweep sweep",
+        "config.settings": "RunSettings",
+        "run.model_player": "TrainedPolicy",
+        "run.registry": "register",
+        "run.statistics": "Summary",
+        "specs": "ActionSpec ActionTuple BehaviorSpec DimensionProperty ObservationSpec ObservationType",
+    },
+)

@@ -4,11 +4,20 @@ import argparse
 import sys
 
 from jaxagents import train
-from jaxagents.commands import check, clone, export, player, record
-from jaxagents.commands.shell import command, import_safely
+from jaxagents.commands import check, clone, evaluate, export, load_from_hf, player, push_to_hf, record
+from jaxagents.commands.shell import command, import_safely, load_plugins
 from jaxagents.version import __version__
 
-_COMMANDS = {"check": check, "export": export, "record": record, "clone": clone, "player": player}
+_COMMANDS = {
+    "check": check,
+    "export": export,
+    "evaluate": evaluate,
+    "record": record,
+    "clone": clone,
+    "player": player,
+    "push-to-hf": push_to_hf,
+    "load-from-hf": load_from_hf,
+}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -29,6 +38,7 @@ def main(argv: list[str] | None = None) -> None:
     args = _parser().parse_args(argv)
     with command():
         import_safely("jaxagents.env")
+        load_plugins(getattr(args, "plugin", None))
         args.run(args)
 
 

@@ -1,5 +1,8 @@
 """Failures that a user can mend. The commands print their message without a traceback."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class JaxAgentsError(Exception):
     """Base of every error that jaxagents raises on purpose."""
@@ -7,6 +10,10 @@ class JaxAgentsError(Exception):
 
 class ConfigError(JaxAgentsError):
     """A setting is wrong, or asks for something that cannot be done."""
+
+
+class ExportError(JaxAgentsError):
+    """A policy has no ONNX form."""
 
 
 class DemonstrationError(JaxAgentsError):
@@ -58,3 +65,14 @@ class UnityWorkerInUseException(UnityException):
             f"Cannot listen for player {worker_id}: {which} is in use, probably by another trainer. "
             "Stop that one, or choose other ports with --base-port (in Python: base_port or worker_id)."
         )
+
+
+@contextlib.contextmanager
+def require_extra(extra: str) -> Iterator[None]:
+    """Around the import of an optional dependency."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise JaxAgentsError(
+            f'This needs the package {error.name}. Install the extra that has it, in a clone: pip install ".[{extra}]"'
+        ) from None

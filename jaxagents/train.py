@@ -1,15 +1,16 @@
 """`python -m jaxagents.train`, the counterpart of `mlagents-learn`."""
 
-from jaxagents.commands.shell import command, prepare_jax
+from jaxagents.commands.shell import command, load_plugins, prepare_jax
 
 
 def main(argv: list[str] | None = None) -> None:
     prepare_jax()
-    from jaxagents.api import learn
+    from jaxagents.api.training import learn
     from jaxagents.config.flags import parse_flags
 
     flags = parse_flags(argv, "python -m jaxagents.train")
     with command(debug=flags.get("debug", False)):
+        load_plugins(flags.pop("plugin", None))
         learn(**flags)
 
 

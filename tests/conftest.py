@@ -5,6 +5,9 @@ from pathlib import Path
 import jax
 import pytest
 
+from jaxagents.config import behavior
+from jaxagents.run import registry
+
 jax.config.update("jax_default_matmul_precision", "highest")  # Accelerators round matrix products by default.
 
 
@@ -41,3 +44,14 @@ def port():
 @pytest.fixture(autouse=True)
 def _work_in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def forget_registrations(monkeypatch):
+    tables = registry.TRAINERS, registry.SIGNALS, registry.CALLBACKS, behavior.TRAINERS, behavior.SIGNALS
+    before = list(map(dict, tables))
+    monkeypatch.syspath_prepend(".")
+    yield
+    for table, entries in zip(tables, before, strict=True):
+        table.clear()
+        table.update(entries)

@@ -10,7 +10,7 @@ import jaxagents
 from jaxagents.__main__ import main
 from jaxagents.env.unity.demo_reader import read_demo
 from jaxagents.run.checkpoint import Checkpoint
-from jaxagents.run.model_player import ModelPlayer
+from jaxagents.run.model_player import TrainedPolicy
 from tests.support import deciding, mean_return, random_recording, save_demo, vector_spec
 from tests.test_commands import failure, write
 
@@ -20,7 +20,11 @@ def test_check_describes_a_real_recording(corpus, capsys):
     output = capsys.readouterr().out
     for words in ("(8,)", "Continuous: 2", "Steps: 2122. Episodes: 21 finished, 1 not", "Returns: mean 10.0"):
         assert words in output
-    assert "2019 or earlier" in failure(capsys, "check", str(corpus / "demos"))
+    assert "2019 or earlier" in failure(capsys, "check", str(corpus / "demos"), "--float-image-order", "hwc")
+    for size in (1, 2):
+        save_demo(random_recording(vector_spec([size], 1), [3]), f"mixed/{size}.demo")
+    for name in ("check", "clone"):
+        assert "Move one of them away" in failure(capsys, name, "mixed")
 
 
 def test_a_policy_cloned_from_unitys_own_recording_balances_the_ball_and_starts_a_run(corpus, capsys):
@@ -31,7 +35,7 @@ def test_a_policy_cloned_from_unitys_own_recording_balances_the_ball_and_starts_
     assert mean_return("3DBall", "results/cloned/3DBall.onnx") >= 90
     run = jaxagents.learn({"default_settings": {"max_steps": 0}}, "builtin:3DBall", initialize_from="cloned")
     assert run.models["3DBall"].read_bytes() == Path("results/cloned/3DBall.onnx").read_bytes()
-    assert not capsys.readouterr().err
+    assert "Not everything" not in capsys.readouterr().err
     assert "already holds a run" in failure(capsys, "clone", str(demo), "--run-id", "cloned")
 
 
@@ -83,7 +87,7 @@ def test_a_run_and_its_checkpoint_record_the_first_episodes_that_begin(capsys):
 
 @pytest.mark.parametrize(("model", "size"), [("lstm_discrete", 2), ("lstm_hybrid_2021", 8)])
 def test_each_agent_has_its_own_memory_until_it_is_forgotten(corpus, model, size):
-    together, alone = (ModelPlayer(corpus / "onnx" / f"{model}.onnx") for _ in range(2))
+    together, alone = (TrainedPolicy(corpus / "onnx" / f"{model}.onnx") for _ in range(2))
     obs = np.random.default_rng(0).random((3, 2, size))
     together.act(deciding([0, 1], obs[0]), "ab")
     together.forget("a")

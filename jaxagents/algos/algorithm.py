@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
@@ -15,7 +16,7 @@ from jaxagents.algos.learning import ADAM, LearnerState, Metrics, joined
 from jaxagents.algos.returns import Scores
 from jaxagents.algos.rewards.signal import Extrinsic, LearnedSignal, Signal
 from jaxagents.nets.actor import Actor, ActorOutput, Policy
-from jaxagents.specs import Array
+from jaxagents.specs import Array, ObservationSpec
 
 CLONING = "cloning"
 # By whom they teach: a signal's name, or `CLONING`. Their actions are in the environment's units.
@@ -33,6 +34,16 @@ class Algorithm(abc.ABC):
     cloning: Cloning | None = None
     deterministic: bool = False
     optimizer: optax.GradientTransformation = ADAM
+
+    @staticmethod
+    def encoder(sensor: ObservationSpec, features: int) -> nn.Module | None:
+        """Override it to give a vector or an image a module of your own, in the actor and the critics of a run."""
+        return None
+
+    @property
+    def reads_outcomes(self) -> bool:
+        """Whether `update` needs a batch's outcomes."""
+        return not self.on_policy or bool(self.learned_signals)
 
     @property
     def streams(self) -> tuple[str, ...]:
@@ -73,7 +84,8 @@ class Algorithm(abc.ABC):
         metrics: Metrics = {}
         for signal in self.learned_signals:
             name, (key, signal_key) = signal.name, jax.random.split(state.key)
-            inputs = batch, coefficients.signal_rates[name], signal_key, (demonstrations or {}).get(name)
+            rate = (coefficients.signal_rates or {}).get(name, coefficients.learning_rate)
+            inputs = batch, rate, signal_key, (demonstrations or {}).get(name)
             updated, its_metrics = signal.update(state.signals[name], *inputs)
             state, metrics = (
                 state.replace(signals=state.signals | {name: updated}, key=key),

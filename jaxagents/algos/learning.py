@@ -15,6 +15,7 @@ Metrics: TypeAlias = dict[str, jax.Array]  # By TensorBoard tag.
 Tree = TypeVar("Tree")
 ADAM = optax.scale_by_adam(b1=0.9, b2=0.999, eps=1e-8)  # Holds no learning rate, so that the rate can be traced.
 SKIPPED = "Losses/Skipped Steps"  # A count, where the other metrics are means.
+_MOST_PACKED = 1 << 16  # With more pieces, too few bits would be left to tell them apart at random.
 
 
 class LearnerState(flax.struct.PyTreeNode):
@@ -81,13 +82,18 @@ def joined(first: Metrics, second: Metrics) -> Metrics:
     return first | second | {SKIPPED: jnp.add(first.get(SKIPPED, 0.0), second.get(SKIPPED, 0.0))}
 
 
-def averaged(sums: Metrics, steps: int) -> Metrics:
+def averaged(sums: Metrics, steps: int | jax.Array) -> Metrics:
     return {tag: total if tag == SKIPPED else total / steps for tag, total in sums.items()}
 
 
 def shuffled_minibatches(key: jax.Array, epochs: int, pieces: int, minibatches: int, size: int) -> jax.Array:
     """[epochs · minibatches, size] numbers of pieces. Each epoch has an order of its own, and skips what remains."""
-    order = jax.vmap(lambda key: jax.random.permutation(key, pieces))(jax.random.split(key, epochs))
+    if pieces > _MOST_PACKED:
+        order = jax.vmap(lambda key: jax.random.permutation(key, pieces))(jax.random.split(key, epochs))
+    else:  # Random bits above each number: on the CPU, one array sorts many times faster than a key with its value.
+        low = (1 << pieces.bit_length()) - 1
+        packed = jax.random.bits(key, (epochs, pieces), jnp.uint32).view(jnp.int32) & ~low | jnp.arange(pieces)
+        order = jax.lax.sort(packed, is_stable=False) & low
     return order[:, : minibatches * size].reshape(-1, size)
 
 

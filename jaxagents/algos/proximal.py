@@ -19,12 +19,12 @@ from jaxagents.specs import Array
 class Coefficients(NamedTuple):
     """The numbers that a schedule can move and `vmap` can sweep."""
 
-    learning_rate: Any
-    beta: Any  # The weight of entropy.
-    epsilon: Any  # Half the width of the clipping interval.
-    lambd: Any
-    gamma: Any  # [K]
-    strength: Any  # [K]
+    learning_rate: Any = 3e-4
+    beta: Any = 5e-3  # The weight of entropy.
+    epsilon: Any = 0.2  # Half the width of the clipping interval.
+    lambd: Any = 0.95
+    gamma: Any = 0.99  # One number, or [K].
+    strength: Any = 1.0  # The same.
     max_grad_norm: Any = None
     signal_rates: Any = None  # By name, for the signals that learn.
     cloning_rate: Any = None

@@ -23,10 +23,10 @@ from jaxagents.specs import ActionTuple
 class Coefficients(NamedTuple):
     """The numbers that a schedule can move and `vmap` can sweep."""
 
-    learning_rate: Any
-    tau: Any  # How far the target moves toward V in one step.
-    gamma: Any  # [K]
-    strength: Any  # [K]
+    learning_rate: Any = 3e-4
+    tau: Any = 0.005  # How far the target moves toward V in one step.
+    gamma: Any = 0.99  # One number, or [K].
+    strength: Any = 1.0  # The same.
     max_grad_norm: Any = None
     signal_rates: Any = None  # By name, for the signals that learn.
     cloning_rate: Any = None
@@ -40,7 +40,7 @@ class SAC(Algorithm):
     """
 
     on_policy: ClassVar = False
-    initial_temperature: float = 1.0
+    init_entcoef: float = 1.0
 
     @property
     def value_network(self) -> Critic:
@@ -59,7 +59,7 @@ class SAC(Algorithm):
         critic = {
             "value": self.value_network.init(value_key, obs, memory)["params"],
             "q": [self.q_network.init(each, obs, memory, action=action)["params"] for each in q_keys],
-            "log_temperatures": jnp.full(1 + actions.discrete_size, math.log(self.initial_temperature), jnp.float32),
+            "log_temperatures": jnp.full(1 + actions.discrete_size, jnp.log(self.init_entcoef), jnp.float32),
         }
         opt_state = self.optimizer.init({"actor": policy.params, "critic": critic})
         return LearnerState(policy, critic, opt_state, key, target=critic["value"])
@@ -71,10 +71,8 @@ class SAC(Algorithm):
         value, memories = apply(
             {"params": state.critic["value"]}, normalize(batch.obs), batch.critic_memory, batch.first
         )
-        # The target reads the next observations as a sequence of its own, from V's memory after the first row.
-        start = None if memories is None else memories[0]
-        cleared = None if batch.first is None else jnp.zeros_like(batch.first)
-        next_value, _ = apply({"params": state.target}, normalize(batch.outcomes.next_obs), start, cleared)
+        # The target reads an episode's next observations as a sequence of its own, from V's memory after the first row.
+        next_value, _ = apply({"params": state.target}, normalize(batch.outcomes.next_obs), memories, batch.first)
         return self.scores(
             state, batch, value[..., 0], stop_gradient(next_value[..., 0]), coefficients.strength
         ), memories

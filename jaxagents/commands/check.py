@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from jaxagents.config.flags import add_flag
-from jaxagents.errors import JaxAgentsError
+from jaxagents.config.flags import PLUGIN_HELP, add_flag
+from jaxagents.errors import DemonstrationError, JaxAgentsError
 from jaxagents.log import logger
 
 
@@ -12,6 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, help="A YAML config, an .onnx model, or a .demo file or a folder of them.")
     parser.add_argument("--resolved", action="store_true", help="Prints the config with every default filled in.")
     add_flag(parser, "float_image_order")
+    parser.add_argument("--plugin", action="append", help=PLUGIN_HELP)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -57,7 +58,17 @@ def _check_model(path: Path) -> None:
 def _check_recordings(path: Path, flags: dict[str, str]) -> None:
     from jaxagents.config.load import load_settings
     from jaxagents.env.unity.demo_reader import demo_files, read_demo
+    from jaxagents.run.demonstrations import require_alike
 
     order = load_settings({}, flags).env_settings.float_image_order
+    recordings, faults = {}, []
     for file in demo_files(path):
-        print(f"{file}\n{read_demo(file, order).describe()}")
+        try:
+            recordings[file] = read_demo(file, order)
+        except DemonstrationError as error:
+            faults.append(str(error))
+        else:
+            print(f"{file}\n{recordings[file].describe()}")
+    if faults:
+        raise DemonstrationError(" ".join(faults))
+    require_alike(recordings)

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from jaxagents.commands.shell import prepare_jax, ranged
-from jaxagents.config.flags import add_flag
+from jaxagents.config.flags import PLUGIN_HELP, add_flag
 
 _FLAGS = "run_id", "results_dir", "force", "seed", "float_image_order", "device"
 
@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     for key in _FLAGS:
         add_flag(parser, key)
+    parser.add_argument("--plugin", action="append", help=PLUGIN_HELP)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -36,6 +37,6 @@ def run(args: argparse.Namespace) -> None:
     # What the config says of its run is for the training that follows.
     afresh = dict.fromkeys(("resume", "load_model", "inference", "force"), False) | {"initialize_from": None}
     settings = with_seed(load_settings(args.config or {"default_settings": {}}, afresh | flags))
-    start.require_free_folder(settings)
+    start.require_free_folder(settings, resumable=False)
     with jax.default_device(devices.choose_device(settings, typed="device" in flags)), Session(settings) as session:
         clone(session, args.demo, args.behavior, Course(*(getattr(args, key) for key in Course._fields)))

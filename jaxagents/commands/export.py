@@ -22,7 +22,4 @@ def run(args: argparse.Namespace) -> None:
         if len(found) != 1:
             raise JaxAgentsError(f"Name one checkpoint. {source} holds: {', '.join(map(str, found)) or 'none'}.")
         (source,) = found
-    output = args.output or source.with_suffix(".onnx")
-    if output.suffix.lower() != ".onnx":
-        raise JaxAgentsError(f"--output is {output}, but Unity only imports a file whose name ends in .onnx.")
-    export(Checkpoint.read(source), output)
+    export(Checkpoint.read(source), args.output or source.with_suffix(".onnx"))

@@ -4,14 +4,17 @@ import argparse
 import contextlib
 import ctypes
 import importlib
+import importlib.util
 import io
 import math
 import os
 import platform
+import runpy
 import signal
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from jaxagents.errors import JaxAgentsError
@@ -36,11 +39,27 @@ def prepare_jax() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Unity renders on the same card.
     if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)  # Otherwise each of the compiler's threads keeps what it has freed.
-    import_safely("jaxagents.api")
+    import_safely("jaxagents.api.training")
     import jax
 
     # Every result is needed at once, so handing a call to another thread only adds to each step's latency.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
+def load_plugins(plugins: Iterable[str] | None) -> None:
+    """Only the command line names these, so that a config from elsewhere cannot bring code. Their faults are theirs."""
+    for plugin in plugins or ():
+        if Path(plugin).is_file():
+            sys.path.insert(0, str(Path(plugin).absolute().parent))
+            runpy.run_path(plugin, run_name=Path(plugin).stem)
+        elif (
+            plugin.replace(".", "_").isidentifier()
+            and not plugin.endswith(".py")
+            and importlib.util.find_spec(plugin.partition(".")[0])
+        ):
+            importlib.import_module(plugin)
+        else:
+            raise JaxAgentsError(f"--plugin is {plugin}, which is neither a file nor a module. Check the path.")
 
 
 def import_safely(module: str) -> None:

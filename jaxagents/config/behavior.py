@@ -46,6 +46,10 @@ class PPOHyperparameters(OnPolicyHyperparameters):
     shared_critic: bool = False
 
 
+class POCAHyperparameters(OnPolicyHyperparameters):
+    pass
+
+
 class SACHyperparameters(Hyperparameters):
     batch_size: Count = 128
     buffer_size: Count = 50000
@@ -65,7 +69,7 @@ class SACHyperparameters(Hyperparameters):
 TRAINERS: dict[str, type[Hyperparameters]] = {
     "ppo": PPOHyperparameters,
     "sac": SACHyperparameters,
-    "poca": OnPolicyHyperparameters,
+    "poca": POCAHyperparameters,
 }
 
 
@@ -239,12 +243,10 @@ class BehaviorSettings(Section):
             block["self_play"].warn(
                 "team_change", "exceeds max_steps, so one team learns until its behavior has finished."
             )
-        if self.trainer_type == "poca" and (width := self.network_settings.widths[0]) % 4:
+        if isinstance(self.hyperparameters, POCAHyperparameters) and (width := self.network_settings.widths[0]) % 4:
             raise block["network_settings"].error(
                 "hidden_units", f"is {width}, but POCA's critic shares it among 4 heads. Use a multiple of 4."
             )
-        if self.trainer_type == "poca" and set(self.reward_signals) - {"extrinsic"}:
-            block.warn("reward_signals", "holds more than extrinsic; under POCA the others score each agent alone.")
 
     @property
     def steps_between_checkpoints(self) -> int:

@@ -16,6 +16,7 @@ _SECTIONS = {
     "torch_settings": TorchSettings.model_fields,
     "": {"debug": RunSettings.model_fields["debug"]},
 }
+PLUGIN_HELP = "A .py file or a module that registers your own trainers, signals or callbacks. Can be repeated."
 _SPELLINGS = {
     "env_path": ("--env",),
     "load_model": ("--load",),
@@ -35,6 +36,8 @@ FLAGS = {
     for section, fields in _SECTIONS.items()
     for key, field in fields.items()
 }
+# Those that matter when a trained policy only plays.
+PLAYING_FLAGS = [key for key in (*EnvSettings.model_fields, *EngineSettings.model_fields) if "restarts" not in key]
 
 
 def add_flag(parser: Any, key: str) -> None:
@@ -60,6 +63,7 @@ def parse_flags(argv: list[str] | None, prog: str) -> dict[str, Any]:
     )
     parser.add_argument("config", nargs="?", default=None, help="An ML-Agents trainer config.")
     parser.add_argument("--deterministic", action="store_true", help="Acts without sampling, in every behavior.")
+    parser.add_argument("--plugin", action="append", help=PLUGIN_HELP)
     groups = {section: parser.add_argument_group(section) if section else parser for section in _SECTIONS}
     for key, flag in FLAGS.items():
         add_flag(groups[flag.section], key)

@@ -14,7 +14,7 @@ from jaxagents.config.yaml_file import read_yaml
 from jaxagents.errors import ConfigError
 from jaxagents.log import logger
 
-Config: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
+Config: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | RunSettings | None
 
 
 def builtin_config(task: str) -> Path:
@@ -29,6 +29,9 @@ def load_settings(config: Config, flags: Mapping[str, Any] | None = None) -> Run
     if config is None:
         logger.warning("No config was given, so every behavior trains with PPO's default settings.")
         config = {"default_settings": {}}
+    config = config.model_dump() if isinstance(config, RunSettings) else config
+    if not isinstance(config, Mapping) and Path(config).suffix.lower() in (".demo", ".onnx", ".safetensors"):
+        raise ConfigError(f"{config} is not a YAML config. Check the order of the arguments.")
     block = Block.of(config) if isinstance(config, Mapping) else read_yaml(Path(config))
     deterministic = flags.pop("deterministic", False)
     for key, value in flags.items():

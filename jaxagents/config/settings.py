@@ -19,7 +19,7 @@ def _flag(default: Any, description: str) -> Any:
 
 
 class EnvSettings(Section):
-    env_path: Text | None = _flag(None, "A Unity build, builtin:TASK or player:TASK. Without it, waits for the Editor.")
+    env_path: Text | None = _flag(None, "A Unity build, builtin:TASK, player:TASK or gym:ID. Default: the Editor.")
     env_args: list[Text] | None = _flag(None, "Passes the rest of the line on to the build.")
     base_port: Annotated[Count, Field(lt=1 << 16)] = _flag(5005, "The first player's port; the others count up.")
     num_envs: Count = _flag(1, "How many players to run at once.")

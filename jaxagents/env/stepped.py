@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Mapping
+from typing import ClassVar
 
 import jax
 import numpy as np
@@ -15,6 +16,8 @@ from jaxagents.specs import ActionTuple
 class SteppedEnv(BaseEnv):
     """Holds the latest steps and the actions set for them; a subclass does the simulating."""
 
+    takes_parameters: ClassVar = False
+
     def __init__(self) -> None:
         self._steps: Mapping[BehaviorName, Steps] | None = None
         self._actions: dict[BehaviorName, ActionTuple] = {}
@@ -24,9 +27,11 @@ class SteppedEnv(BaseEnv):
     def _advance(self, actions: Mapping[BehaviorName, ActionTuple] | None) -> Mapping[BehaviorName, Steps]:
         """Applies an action for every deciding agent, or resets if there are none to apply."""
 
-    @abc.abstractmethod
     def receive_parameters(self, parameters: Parameters) -> None:
-        """Takes a trainer's environment parameters, which hold from the next step or reset."""
+        """If it `takes_parameters`: a trainer's environment parameters, which hold from the next step or reset."""
+
+    def offer_seed(self, seed: int) -> None:
+        """A run's seed, for an environment that was not seeded when it was made."""
 
     def reset(self) -> None:
         self._require_open()

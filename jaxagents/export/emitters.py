@@ -3,7 +3,6 @@
 They use only the operators of ML-Agents' own exports, in the same forms.
 """
 
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ import flax.linen as nn
 import numpy as np
 import onnx
 
-from jaxagents.errors import JaxAgentsError
+from jaxagents.errors import ExportError
 from jaxagents.export.graph import Graph
 from jaxagents.nets import attention
 from jaxagents.nets.actions import ACTION_RANGE, FORBIDDEN_LOGIT, LOG_STD_RANGE, ActionHead
@@ -30,9 +29,19 @@ class Choice(NamedTuple):
     deterministic: str
 
 
-@functools.singledispatch
+_EMITTERS: dict[type, Any] = {}
+
+
 def emit(layer: Any, graph: Graph, *inputs: Any) -> Any:
-    raise JaxAgentsError(f"A layer of class {type(layer).__name__} cannot be exported to ONNX.")
+    """By the layer's exact class, since a subclass may compute anything."""
+    if type(layer) not in _EMITTERS:
+        raise ExportError(f"A layer of class {type(layer).__name__} cannot be exported to ONNX.")
+    return _EMITTERS[type(layer)](layer, graph, *inputs)
+
+
+def _emitter(function: Any) -> Any:
+    _EMITTERS[function.__annotations__["layer"]] = function
+    return function
 
 
 def _weight(graph: Graph, layer: nn.Module, name: str, arrange: Any = np.asarray) -> str:
@@ -65,14 +74,14 @@ def _columns(graph: Graph, x: str, start: int, stop: int) -> str:
     return graph.node("Slice", x, axes=[1], starts=[start], ends=[stop])
 
 
-@emit.register
+@_emitter
 def _moments(layer: Moments, graph: Graph, obs: str) -> str:
     centered = graph.node("Sub", obs, graph.weight(f"{obs}.mean", layer.mean))
     scaled = graph.node("Div", centered, graph.weight(f"{obs}.deviation", np.sqrt(layer.variance)))
     return graph.node("Clip", scaled, min=-LIMIT, max=LIMIT)
 
 
-@emit.register
+@_emitter
 def _dense(layer: nn.Dense, graph: Graph, features: str, rank: int = 2) -> str:
     if rank == 2 and layer.use_bias:
         return graph.gemm(features, _weight(graph, layer, "kernel", np.transpose), _weight(graph, layer, "bias"))
@@ -80,14 +89,14 @@ def _dense(layer: nn.Dense, graph: Graph, features: str, rank: int = 2) -> str:
     return graph.node("Add", product, _weight(graph, layer, "bias")) if layer.use_bias else product
 
 
-@emit.register
+@_emitter
 def _mlp(layer: MLP, graph: Graph, features: str) -> str:
     for dense in layer.layers:
         features = _activate(graph, layer.activation, emit(dense, graph, features))
     return features
 
 
-@emit.register
+@_emitter
 def _hyper(layer: HyperLayer, graph: Graph, features: str, goal: str) -> str:
     generated = emit(layer.generator, graph, _layer_norm(graph, emit(layer.mlp, graph, goal)))
     matrix = graph.reshape(generated, layer.inputs, layer.features)
@@ -95,14 +104,14 @@ def _hyper(layer: HyperLayer, graph: Graph, features: str, goal: str) -> str:
     return graph.node("Add", graph.reshape(product, layer.features), _weight(graph, layer, "bias"))
 
 
-@emit.register
+@_emitter
 def _convolution(layer: Convolution, graph: Graph, images: str) -> str:
     weights = _weight(graph, layer, "kernel", lambda x: x.transpose(3, 2, 0, 1)), _weight(graph, layer, "bias")
     window = {"kernel_shape": [layer.size] * 2, "strides": [layer.stride] * 2, "pads": [layer.padding] * 4}
     return graph.node("Conv", images, *weights, dilations=[1, 1], group=1, **window)
 
 
-@emit.register
+@_emitter
 def _residual_stage(layer: ResidualStage, graph: Graph, images: str) -> str:
     window = {"kernel_shape": [POOL_SIZE] * 2, "strides": [POOL_STRIDE] * 2, "pads": [0] * 4}
     images = graph.node("MaxPool", emit(layer.entry, graph, images), **window)
@@ -114,7 +123,7 @@ def _residual_stage(layer: ResidualStage, graph: Graph, images: str) -> str:
     return images
 
 
-@emit.register
+@_emitter
 def _image_encoder(layer: ImageEncoder, graph: Graph, images: str) -> str:
     each, after_all, last = layer.activations
     for stage in layer.stages:
@@ -123,7 +132,7 @@ def _image_encoder(layer: ImageEncoder, graph: Graph, images: str) -> str:
     return _activate(graph, last, emit(layer.output, graph, flat))
 
 
-@emit.register
+@_emitter
 def _set_attention(layer: attention.SetAttention, graph: Graph, members: str, absent: str, count: int) -> str:
     """`absent` is [batch, count], and 1 on padding."""
 
@@ -145,7 +154,7 @@ def _set_attention(layer: attention.SetAttention, graph: Graph, members: str, ab
     return graph.node("Div", total, graph.node("Add", number, graph.scalar(attention.COUNT_EPSILON)))
 
 
-@emit.register
+@_emitter
 def _entity_encoder(layer: attention.EntityEncoder, graph: Graph, sensors: list[str], context: str, count: int) -> str:
     context = context and _activate(graph, "swish", emit(layer.context, graph, context))
     embedded, absent = [], []
@@ -161,7 +170,7 @@ def _entity_encoder(layer: attention.EntityEncoder, graph: Graph, sensors: list[
     return emit(layer.attention, graph, members, graph.join(absent), count)
 
 
-@emit.register
+@_emitter
 def _lstm(layer: LSTM, graph: Graph, features: str, memory: str) -> tuple[str, str]:
     """One step, from plain operators: unlike ONNX's LSTM, they run on every one of Unity's backends."""
     units, params = layer.units, layer.variables["params"]
@@ -180,9 +189,13 @@ def _lstm(layer: LSTM, graph: Graph, features: str, memory: str) -> tuple[str, s
     return hidden, graph.reshape(graph.join([hidden, cell]), 1, 2 * units)
 
 
-@emit.register
+@_emitter
 def _body(layer: Body, graph: Graph, obs: list[str], memory: str) -> tuple[str, str]:
-    images = {int(index): emit(encoder, graph, obs[int(index)]) for index, encoder in layer.images.items()}
+    for index, encoder in layer.encoders.items():
+        if len(layer.sensors[int(index)].shape) > 1 and not isinstance(encoder, ImageEncoder):
+            raise ExportError(f"An image's encoder of class {type(encoder).__name__} cannot be exported to ONNX.")
+    encoders = {**layer.images, **layer.encoders}
+    images = {int(index): emit(encoder, graph, obs[int(index)]) for index, encoder in encoders.items()}
     encoded = {index: images.get(index, obs[index]) for index in layer.fixed_sensors}
     parts = list(encoded.values())
     if layer.entity_sensors:
@@ -196,7 +209,7 @@ def _body(layer: Body, graph: Graph, obs: list[str], memory: str) -> tuple[str, 
     return emit(layer.lstm, graph, features, memory) if memory else (features, "")
 
 
-@emit.register
+@_emitter
 def _head(layer: ActionHead, graph: Graph, features: str, allowed: str) -> tuple[Choice | None, Choice | None]:
     return (
         _continuous(layer, graph, features) if layer.spec.continuous_size else None,
@@ -232,7 +245,7 @@ def _discrete(layer: ActionHead, graph: Graph, features: str, all_allowed: str) 
     return Choice(graph.join(sampled), graph.join(best))
 
 
-@emit.register
+@_emitter
 def _actor(layer: Actor, graph: Graph, obs: list[str], allowed: str, memory: str) -> tuple[Any, str]:
     """The continuous and the discrete `Choice`, and the next memory. An absent tensor has an empty name."""
     features, memory = emit(layer.body, graph, obs, memory)

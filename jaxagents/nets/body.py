@@ -1,6 +1,6 @@
 """From observations to features."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxagents.nets.attention import ENTITY_WIDTH, EntityEncoder
-from jaxagents.nets.images import ImageEncoder
+from jaxagents.nets.images import ImageEncoder, as_floats
 from jaxagents.nets.layers import ACTIVATIONS, MLP, HyperLayer
 from jaxagents.nets.memory import LSTM
 from jaxagents.specs import Array, ObservationSpec, ObservationType
@@ -25,6 +25,8 @@ class Architecture:
     image_encoder: str = "simple"
     goal_hypernetwork: bool = False
     memory_size: int = 0
+    # Gives some vectors and images a module of the user's, from [B, *shape] floats to [B, the first width].
+    encoder: Callable[[ObservationSpec, int], nn.Module | None] | None = None
 
 
 class Body(nn.Module):
@@ -50,12 +52,17 @@ class Body(nn.Module):
 
     def setup(self) -> None:
         architecture, widths = self.architecture, self.architecture.widths
+        own = {
+            str(i): architecture.encoder(self.sensors[i], widths[0]) for i in self.fixed_sensors if architecture.encoder
+        }
+        self.encoders = {index: module for index, module in own.items() if module is not None}
         self.images = {
             str(index): ImageEncoder(architecture.image_encoder, sensor.shape[0], widths[0])
             for index, sensor in enumerate(self.sensors)
-            if len(sensor.shape) == 3
+            if len(sensor.shape) == 3 and str(index) not in self.encoders
         }
-        width = sum(widths[0] if str(i) in self.images else self.sensors[i].shape[0] for i in self.fixed_sensors)
+        encoded = {*self.images, *self.encoders}
+        width = sum(widths[0] if str(i) in encoded else self.sensors[i].shape[0] for i in self.fixed_sensors)
         if self.entity_sensors:
             self.entities = EntityEncoder(len(self.entity_sensors), has_context=width > 0)
             width += ENTITY_WIDTH
@@ -80,6 +87,10 @@ class Body(nn.Module):
     def encode(self, obs: Sequence[Array]) -> dict[int, Array]:
         """Each fixed sensor's encoding by its index, and then the entities' summary under the first of theirs."""
         encoded = {i: self.images[str(i)](obs[i]) if str(i) in self.images else obs[i] for i in self.fixed_sensors}
+        for index, module in self.encoders.items():
+            values, shape = obs[int(index)], self.sensors[int(index)].shape
+            features = module(as_floats(values).reshape(-1, *shape))
+            encoded[int(index)] = features.reshape(*values.shape[: -len(shape)], -1)
         if self.entity_sensors:
             context = jnp.concatenate(list(encoded.values()), axis=-1) if self.entities.has_context else None
             encoded[self.entity_sensors[0]] = self.entities([obs[index] for index in self.entity_sensors], context)

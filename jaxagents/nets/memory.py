@@ -33,7 +33,8 @@ class LSTM(nn.Module):
         """The outputs, and the memory after each row.
 
         With `first` [T, B], which clears the memory where an episode begins, `features` is a sequence [T, B, inputs]
-        that starts from `memory` [B, M]. Without it, each row takes one step from a memory of its own.
+        that starts from `memory` [B, M]. Given [T, B, M], a sequence begins anew from its row's memory instead of
+        from zero. Without `first`, each row takes one step from a memory of its own.
         """
         recurrent_kernel = self.recurrent_kernel
 
@@ -44,9 +45,13 @@ class LSTM(nn.Module):
             return jnp.concatenate([nn.sigmoid(show) * nn.tanh(cell), cell], axis=-1)
 
         def scanned(memory: Array, row: Any) -> tuple[jax.Array, jax.Array]:
-            memory = step(jnp.where(row[1][:, None], 0, memory), row[0])
+            memory = step(jnp.where(row[1][:, None], 0 if row[2] is None else row[2], memory), row[0])
             return memory, memory
 
         driven = matrix_product(features, self.kernel) + self.bias
-        memories = step(memory, driven) if first is None else jax.lax.scan(scanned, memory, (driven, first))[1]
+        if first is None:
+            memories = step(memory, driven)
+        else:
+            start, restarts = (memory[0], memory) if memory.ndim == 3 else (memory, None)
+            memories = jax.lax.scan(scanned, start, (driven, first, restarts))[1]
         return memories[..., : self.units], memories

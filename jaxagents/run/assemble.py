@@ -1,21 +1,18 @@
 """From settings to an algorithm. Pydantic stops here: what goes further is sizes and coefficients."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxagents.algos import poca, ppo, proximal, sac
+from jaxagents.algos import proximal, sac
 from jaxagents.algos.algorithm import Algorithm
 from jaxagents.algos.cloning import Cloning
 from jaxagents.algos.learning import Schedule
-from jaxagents.algos.rewards.curiosity import Curiosity
-from jaxagents.algos.rewards.gail import GAIL
-from jaxagents.algos.rewards.rnd import RND
-from jaxagents.algos.rewards.signal import Extrinsic, Signal
+from jaxagents.algos.rewards.signal import Signal
 from jaxagents.config.behavior import (
     BehaviorSettings,
     CloningSettings,
-    GAILSignal,
     LearnedSignal,
     NetworkSettings,
     RewardSignal,
@@ -24,6 +21,7 @@ from jaxagents.errors import ConfigError
 from jaxagents.nets.actor import Actor
 from jaxagents.nets.body import Architecture
 from jaxagents.nets.images import SMALLEST_SIDE
+from jaxagents.run import registry
 from jaxagents.specs import BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
 
 _SCHEDULE_ENDS = {"learning_rate": 1e-10, "epsilon": 0.1, "beta": 1e-5}  # ML-Agents' values at max_steps.
@@ -47,6 +45,11 @@ class Pace(NamedTuple):
         """The sequences in one minibatch."""
         return self.batch_size // self.sequence_length
 
+    def paces(self, algorithm: Algorithm) -> dict[str, float]:
+        """With replay, the steps for each call of each of the algorithm's methods."""
+        signals = {"update_signals": self.reward_signal_steps_per_update} if algorithm.learned_signals else {}
+        return {"update": self.steps_per_update, **signals}
+
     def minibatches(self, pieces: int) -> int:
         """In one epoch. The remainder is skipped, unless it is all there is."""
         return max(1, pieces // self.pieces)
@@ -61,27 +64,24 @@ class Recipe(NamedTuple):
 def assemble(name: str, spec: BehaviorSpec, settings: BehaviorSettings) -> Recipe:
     network, signals, hyper = settings.network_settings, settings.reward_signals, settings.hyperparameters.model_dump()
     _require_trainable(name, spec)
-    actor = Actor(spec, _architecture(name, spec, network, "network_settings"), settings.trainer_type == "sac")
+    trainer = registry.TRAINERS[settings.trainer_type]
+    architecture = _architecture(name, spec, network, "network_settings")
+    if trainer.encoder is not Algorithm.encoder:
+        architecture = dataclasses.replace(architecture, encoder=trainer.encoder)
+    actor = Actor(spec, architecture, squashed=not trainer.on_policy)
     pace = Pace(
         time_horizon=settings.time_horizon,
         sequence_length=network.memory.sequence_length if network.memory else 1,
         **{key: hyper[key] for key in Pace._fields if key in hyper},
     )
     cloning = settings.behavioral_cloning
-    shared: dict[str, Any] = {
-        "signals": tuple(_signal(name, actor, stream, signal) for stream, signal in signals.items()),
-        "cloning": cloning and _cloning(actor, cloning, pace),
-        "deterministic": network.deterministic,
-    }
-    algorithm: Algorithm
-    match settings.trainer_type:
-        case "sac":
-            algorithm = sac.SAC(actor, initial_temperature=hyper["init_entcoef"], **shared)
-        case "poca":
-            algorithm = poca.POCA(actor, **shared)
-        case _:
-            algorithm = ppo.PPO(actor, shared_critic=hyper["shared_critic"], **shared)
-
+    algorithm = trainer(
+        actor,
+        signals=tuple(_signal(name, actor, stream, signal) for stream, signal in signals.items()),
+        cloning=_cloning(actor, cloning, pace) if cloning else None,
+        deterministic=network.deterministic,
+        **registry.given_fields(trainer, settings.hyperparameters),
+    )
     coefficients: Any = proximal.Coefficients if algorithm.on_policy else sac.Coefficients
     start = coefficients(
         **{key: np.float32(hyper[key]) for key in coefficients._fields if hyper.get(key) is not None},
@@ -94,15 +94,19 @@ def assemble(name: str, spec: BehaviorSpec, settings: BehaviorSettings) -> Recip
     return Recipe(algorithm, Schedule(start, start._replace(**ends)), pace)
 
 
+def coefficients_at(schedule: Schedule[Any], settings: BehaviorSettings, step: int) -> Any:
+    coefficients, cloning = schedule.at(min(step / max(settings.max_steps, 1), 1.0)), settings.behavioral_cloning
+    if cloning and cloning.steps:
+        remaining = np.float32(max(0.0, 1 - step / cloning.steps))
+        return coefficients._replace(cloning_rate=coefficients.cloning_rate * remaining)
+    return coefficients
+
+
 def _signal(name: str, actor: Actor, stream: str, settings: RewardSignal) -> Signal:
-    if stream == Extrinsic.name:
-        return Extrinsic()
-    architecture = _architecture(
-        name, actor.spec, settings.network_settings, f"reward_signals.{stream}.network_settings"
-    )
-    if isinstance(settings, GAILSignal):
-        return GAIL(actor, architecture, settings.use_actions, settings.use_vail)
-    return (RND if stream == RND.name else Curiosity)(actor, architecture)
+    kind, key = registry.SIGNALS[stream], f"reward_signals.{stream}.network_settings"
+    learns = isinstance(settings, LearnedSignal)
+    network = (actor, _architecture(name, actor.spec, settings.network_settings, key)) if learns else ()
+    return kind(*network, **registry.given_fields(kind, settings))
 
 
 def _cloning(actor: Actor, settings: CloningSettings, pace: Pace) -> Cloning:

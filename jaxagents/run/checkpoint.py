@@ -11,7 +11,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from jaxagents.errors import JaxAgentsError
+from jaxagents.errors import ExportError, JaxAgentsError
 from jaxagents.nets.actor import Actor, Policy, init_policy
 from jaxagents.nets.body import Architecture
 from jaxagents.specs import ActionSpec, BehaviorSpec, ObservationSpec
@@ -20,6 +20,7 @@ FORMAT_VERSION = 1
 _HEADER_KEY = "jaxagents"
 # Keys of the notes. The first also begins the names of its arrays.
 POOL, LESSONS, TRAINER, SIGNALS = "self_play", "lessons", "trainer_type", "reward_signals"
+UNEXPORTABLE = "unexportable"  # Why, if it is.
 Tree = TypeVar("Tree")
 
 
@@ -39,11 +40,13 @@ class Checkpoint(NamedTuple):
     notes: Mapping[str, Any]  # Whatever else resuming needs, as JSON.
 
     def to_bytes(self) -> bytes:
+        architecture = self.actor.architecture
         header = {
             "format_version": FORMAT_VERSION,
             **{key: getattr(self, key) for key in ("behavior", "step", "gradient_steps", "reward", "notes")},
             "spec": dataclasses.asdict(self.actor.spec),
-            "architecture": dataclasses.asdict(self.actor.architecture),
+            "architecture": vars(architecture)
+            | {"encoder": architecture.encoder and architecture.encoder.__qualname__},
             "squashed": self.actor.squashed,
         }
         arrays = {name: np.require(array, requirements="C") for name, array in self.arrays.items()}
@@ -108,8 +111,13 @@ def _named_leaves(tree: Any) -> dict[str, Any]:
 def _actor(header: Mapping[str, Any]) -> Actor:
     spec, architecture = header["spec"], header["architecture"]
     sensors = [ObservationSpec(**sensor) for sensor in spec["observation_specs"]]
+
+    def absent(*_: Any) -> None:
+        raise ExportError(f"The network needs your own {architecture['encoder']}. Use the .onnx that its run wrote.")
+
+    encoder = absent if architecture.get("encoder") else None
     return Actor(
         BehaviorSpec(sensors, ActionSpec(**spec["action_spec"])),
-        Architecture(**{**architecture, "widths": tuple(architecture["widths"])}),
+        Architecture(**{**architecture, "widths": tuple(architecture["widths"]), "encoder": encoder}),
         header.get("squashed", False),
     )

@@ -14,7 +14,7 @@ from jaxagents.env.source import split_team
 from jaxagents.errors import ConfigError, DemonstrationError
 from jaxagents.log import logger
 from jaxagents.run.compiled import call
-from jaxagents.run.demonstrations import RecordedEpisodes, read_recordings
+from jaxagents.run.demonstrations import RecordedEpisodes, read_recordings, require_alike
 from jaxagents.run.learner import Learner
 from jaxagents.run.session import Session
 
@@ -37,12 +37,13 @@ def clone(session: Session, path: Path, behavior: str | None, course: Course) ->
             f"{file} holds the choices of actuator components, but not how many each has, which only the scene knows. "
             "Train on the scene with 'behavioral_cloning' instead."
         )
-    name = behavior or split_team(first.behavior)[0]
+    name = split_team(behavior or first.behavior)[0]
     if name not in settings.behaviors and not settings.default_settings:
         raise ConfigError(
             f"The config has no entry for {name!r}, the behavior of {file}. Choose one with --behavior: "
             f"{', '.join(settings.behaviors) or 'it has none'}."
         )
+    require_alike(recordings)
     episodes = RecordedEpisodes(name, first.spec, recordings)
     (learner,) = session.admit({name: first.spec}, {})
     parts = _split(learner, episodes, course.held_out)
@@ -70,6 +71,8 @@ def _train(session: Session, learner: Learner, parts: dict[str, Batch], course: 
     for epoch in range(1, epochs + 1):
         rate = np.float32(course.learning_rate * (1 - (epoch - 1) / epochs))
         state, metrics = call(cloning, "update", learner.state, taught, rate)
+        if not np.isfinite(metrics[LOSS]):
+            raise ConfigError(f"Cloning diverged in epoch {epoch}, so the run ends before it. Lower --learning-rate.")
         learner.record_update(state, metrics, minibatches)
         if session.stop.made or epoch * _REPORTS // epochs > (epoch - 1) * _REPORTS // epochs:
             errors = [f"On {label}: {_errors(cloning, learner, batch)}" for label, batch in parts.items()]

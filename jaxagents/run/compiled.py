@@ -11,6 +11,7 @@ def _call(owner: Any, method: str, *args: Any) -> Any:
 
 
 call = jax.jit(_call, static_argnums=(0, 1))  # Equal owners share their compilations.
+call_donating = jax.jit(_call, static_argnums=(0, 1), donate_argnums=3)  # The method's second argument is used up.
 # Optimising a function that runs only once would take longer than it saves.
 call_once = jax.jit(_call, static_argnums=(0, 1), compiler_options={"xla_backend_optimization_level": 0})
 

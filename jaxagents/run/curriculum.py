@@ -34,7 +34,7 @@ class Change(NamedTuple):
 class Curriculum:
     """`saved` are the `notes` of each checkpoint that the run resumes from."""
 
-    def __init__(self, settings: RunSettings, saved: Iterable[Mapping[str, Any]]) -> None:
+    def __init__(self, settings: RunSettings, saved: Iterable[Mapping[str, Any]], *, announce: bool = True) -> None:
         self._parameters, self._seed = settings.environment_parameters or {}, settings.env_settings.seed
         self.lessons, self._dormant = dict.fromkeys(self._parameters, 0), {}
         for name, (index, title) in (item for notes in saved for item in notes.items()):
@@ -49,7 +49,7 @@ class Curriculum:
         self._smoothed: dict[str, tuple[float, int]] = {}  # And how many values its window had seen by then.
         self._descriptions = 0
         self._warned: set[str] = set()
-        for name in self._parameters:
+        for name in self._parameters if announce else ():
             self._announce(name)
 
     def notes(self) -> dict[str, Any]:

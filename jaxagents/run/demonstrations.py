@@ -23,7 +23,7 @@ from jaxagents.specs import ActionTuple, BehaviorSpec
 
 def demo_paths(settings: BehaviorSettings) -> dict[str, Path]:
     """By whom they teach."""
-    users = {CLONING: settings.behavioral_cloning, "gail": settings.reward_signals.get("gail")}
+    users = {CLONING: settings.behavioral_cloning, **settings.reward_signals}
     paths = {name: getattr(user, "demo_path", None) for name, user in users.items()}
     return {name: Path(path.replace("\\", "/")).expanduser() for name, path in paths.items() if path is not None}
 
@@ -32,14 +32,21 @@ def read_recordings(path: Path, float_order: FloatOrder) -> dict[Path, Recording
     return {file: read_demo(file, float_order) for file in demo_files(path)}
 
 
+def require_alike(recordings: Mapping[Path, Recording]) -> None:
+    (first, standard), *others = recordings.items()
+    for path, recording in others:
+        if misfit := _misfit(recording, standard.spec):
+            raise DemonstrationError(f"{path} does not fit the behavior of {first}: {misfit}. Move one of them away.")
+
+
 def load_demonstrations(
     name: str, spec: BehaviorSpec, settings: BehaviorSettings, float_order: FloatOrder
 ) -> dict[str, Batch]:
     paths, memory = demo_paths(settings), settings.network_settings.memory
     episodes = {path: RecordedEpisodes(name, spec, read_recordings(path, float_order)) for path in set(paths.values())}
-    shapes = {"gail": (1, 0), CLONING: (memory.sequence_length, memory.memory_size) if memory else (1, 0)}
+    sequences = (memory.sequence_length, memory.memory_size) if memory else (1, 0)
     batch = functools.cache(lambda path, shape: episodes[path].batch(*shape))  # The two often share their files.
-    return {user: batch(path, shapes[user]) for user, path in paths.items()}
+    return {user: batch(path, sequences if user == CLONING else (1, 0)) for user, path in paths.items()}
 
 
 class RecordedEpisodes:
@@ -59,7 +66,7 @@ class RecordedEpisodes:
         source = ", ".join(map(str, recordings)) if len(recordings) < 3 else f"{len(recordings)} files"
         if not len(self.lengths):
             raise DemonstrationError(f"There is no whole, valid step in {source}. Record again, and for longer.")
-        logger.info(f"Loaded {self.lengths.sum()} steps in {len(self.lengths)} episodes from {source}.")
+        logger.info(f"Loaded {source}. Steps: {self.lengths.sum()}. Episodes: {len(self.lengths)}.")
 
     def batch(self, sequence_length: int, memory_size: int, episodes: np.ndarray | slice = slice(None)) -> Batch:
         """On the device. Each sequence starts from a blank memory, and the outcomes lack the next observations."""

@@ -1,4 +1,4 @@
-"""Training on a JAX task: one compiled call for each buffer, and the host only keeps the books."""
+"""Training on a JAX task: one compiled call for each rollout, and the host only keeps the books."""
 
 import jax
 import numpy as np
@@ -6,43 +6,76 @@ import numpy as np
 from jaxagents.config.settings import RunSettings
 from jaxagents.env.builtin.task import Scene
 from jaxagents.env.source import split_team
-from jaxagents.run import statistics
+from jaxagents.log import logger
+from jaxagents.run import registry, statistics
 from jaxagents.run.collector import Episodes
-from jaxagents.run.compiled import call
-from jaxagents.run.device_program import DeviceProgram, Trace
+from jaxagents.run.compiled import call, call_donating
+from jaxagents.run.device_programs import program_for
+from jaxagents.run.device_rollout import DeviceProgram, Play, Trace
 from jaxagents.run.learner import Learner
+from jaxagents.run.off_policy import warn_of_lost_replay
 from jaxagents.run.session import Session
 
+_FEWEST_USUAL_STEPS = 8
 
-def fits_device(scene: Scene, settings: RunSettings) -> bool:
-    """Whether this driver can train the scene: it takes PPO, for one team of agents without groups or self-play."""
+
+def obstacle_to_device(scene: Scene, settings: RunSettings) -> str | None:
+    """What this driver cannot do, if the run needs any of it."""
     names = [split_team(name)[0] for name in scene.task.behaviors]
-    entry = settings.behaviors.get(names[0], settings.default_settings)
-    plain = not entry or (entry.trainer_type == "ppo" and not entry.self_play)  # Admitting says what else is wrong.
-    return plain and len(names) == 1 and not scene.task.grouped
+    if len(names) > 1 or scene.task.grouped:
+        return "teams or groups"
+    if not (entry := settings.behaviors.get(names[0], settings.default_settings)):
+        return None  # Admitting says what is wrong.
+    needs = {
+        "POCA": registry.TRAINERS[entry.trainer_type].sees_mates,
+        "self_play": entry.self_play,
+        "save_replay_buffer": getattr(entry.hyperparameters, "save_replay_buffer", False),
+    }
+    return next((what for what, needed in needs.items() if needed), None)
 
 
 def drive_on_device(session: Session, scene: Scene) -> None:
     ((name, spec),) = scene.task.behaviors.items()
-    (learner,) = session.admit({split_team(name)[0]: spec}, {split_team(name)[0]: scene.agents(name)})
-    program = DeviceProgram(scene, learner.algorithm, learner.pace)
-    play = call(program, "reset", learner.key("play"), scene.samplers(session.curriculum.describe()))
+    (learner,) = session.admit({split_team(name)[0]: spec}, {split_team(name)[0]: scene.agents(name)}, on_device=True)
+    program = program_for(scene, learner.algorithm, learner.pace)
+    if learner.training:
+        _warn_of_limits(learner, program)
+    samplers = scene.samplers(session.curriculum.describe())
+    play = call(program, "start" if learner.training else "reset", learner.key("play"), samplers)
     while session.running():
         with session.timers("device"):
-            if learner.training:
-                given = learner.coefficients(steps_ahead=program.rows), learner.demonstrations
-                state, play, trace, metrics = call(program, "iterate", learner.state, play, *given)
-                if learner.step + int(trace.valid.sum()) <= learner.settings.max_steps:  # As on the host.
-                    learner.record_update(state, metrics, program.gradient_steps)
-            else:
-                play, (_, trace) = call(program, "rollout", learner.state.policy, play)
-            trace = jax.device_get(trace)
+            play, trace = _advance(learner, program, play)
         _record(learner, trace)
         if change := session.curriculum.advance():
             samplers = scene.samplers(session.curriculum.describe())
             play = play._replace(scene=play.scene._replace(samplers=samplers))
-            play = call(program, "reset", play.key, samplers) if change.reset else play
+            play = call(program, "reset", play.key, samplers)._replace(replay=play.replay) if change.reset else play
         learner.save_if_due()
+
+
+def _warn_of_limits(learner: Learner, program: DeviceProgram) -> None:
+    length, agents = program.shape
+    if not learner.algorithm.on_policy:
+        if learner.step:
+            warn_of_lost_replay(learner.name)
+    elif length < min(_FEWEST_USUAL_STEPS, learner.pace.time_horizon):
+        logger.warning(
+            f"With {agents} agents, a buffer of {learner.name} holds only {length} steps of each, so rewards reach "
+            f"earlier actions slowly. Raise buffer_size to {4 * _FEWEST_USUAL_STEPS * agents}, or use fewer areas."
+        )
+
+
+def _advance(learner: Learner, program: DeviceProgram, play: Play) -> tuple[Play, Trace]:
+    if not learner.training:
+        play, (_, trace) = call(program, "rollout", learner.state.policy, play)
+        return play, jax.device_get(trace)
+    given = learner.coefficients(steps_ahead=program.rows), learner.demonstrations
+    state, play, *results = call_donating(program, "iterate", learner.state, play, *given)
+    trace, metrics = jax.device_get(results)
+    if learner.step + int(trace.valid.sum()) <= learner.settings.max_steps:  # As on the host.
+        measured = {tag: value for tag, value in metrics.items() if not np.isnan(value)}
+        learner.record_update(state, measured if trace.gradient_steps else {}, int(trace.gradient_steps))
+    return play, trace
 
 
 def _record(learner: Learner, trace: Trace) -> None:
@@ -54,7 +87,7 @@ def _record(learner: Learner, trace: Trace) -> None:
         stretch = slice(start, start := end)
         learner.record_episodes(Episodes(*(total[stretch][trace.ended[stretch]] for total in trace.totals)))
         learner.statistics.add(statistics.ENTROPY, trace.entropy[stretch][trace.valid[stretch]])
-        if trace.paid is not None and learner.algorithm.learned_signals and (valid := trace.valid[stretch]).any():
+        if trace.paid is not None and (valid := trace.valid[stretch]).any():
             columns = trace.paid, trace.totals.length == 1, trace.ended
             learner.record_rewards(np.nonzero(valid)[1], *(np.asarray(column)[stretch][valid] for column in columns))
         learner.advance(int(steps[end - 1]) - learner.step)

@@ -1,24 +1,24 @@
 """One behavior in one run: its state, its step count, and what is due at which step. Both drivers use it."""
 
 import collections
-import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxagents.algos.algorithm import Demonstrations
+from jaxagents.algos.algorithm import Algorithm, Demonstrations
 from jaxagents.algos.learning import SKIPPED, LearnerState
 from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.config.settings import RunSettings
 from jaxagents.config.yaml_file import dump_yaml
 from jaxagents.env.unity.channels import StatsAggregationMethod
+from jaxagents.errors import ExportError
 from jaxagents.export.model import to_onnx
 from jaxagents.log import logger
-from jaxagents.run import saving, start, statistics
-from jaxagents.run.assemble import assemble
-from jaxagents.run.checkpoint import LESSONS, POOL, SIGNALS, TRAINER, Checkpoint, to_arrays
+from jaxagents.run import saving, seeds, start, statistics
+from jaxagents.run.assemble import assemble, coefficients_at
+from jaxagents.run.checkpoint import LESSONS, POOL, SIGNALS, TRAINER, UNEXPORTABLE, Checkpoint, to_arrays
 from jaxagents.run.collector import Episodes
 from jaxagents.run.compiled import call_once
 from jaxagents.run.curriculum import Curriculum, Standing
@@ -57,12 +57,16 @@ class Learner:
                 self.pool.restore(resumed)
             else:
                 logger.warning(f"{name} no longer has self_play, so new checkpoints will not keep its snapshots.")
-        to_onnx(self.algorithm.actor, self.state.policy)  # If it cannot export, say so now rather than hours in.
+        self.unexportable = self._export_fault()
+        if self.unexportable and not self.inference:
+            logger.warning(f"{name} will train, but write no model. {self.unexportable}")
         self.statistics = statistics.Statistics(curriculum.enrol(name, self._standing))
         self._latest_returns: collections.deque[float] = collections.deque(maxlen=100)
         self._saved_step = self.step
         self._written: tuple[int, int, dict[str, Any]] | None = None
         self.demonstrations: Demonstrations = {}
+        self.scored_streams = [stream for stream in self.algorithm.streams if stream != "extrinsic"]  # Known only late.
+        self.announce: statistics.Callback = lambda summary: None
         self._reward_sums = EpisodeSums(len(self.algorithm.signals))
         self.also_save: Callable[[], None] = lambda: None
 
@@ -74,23 +78,17 @@ class Learner:
         self._events.close()
 
     def generator(self, purpose: str) -> np.random.Generator:
-        """Random numbers that depend on the run's seed, the behavior, the step and the purpose, and nothing else."""
-        return np.random.default_rng([self._seed, zlib.crc32(f"{self.name}/{purpose}".encode()), self.step])
+        return seeds.generator_for(self._seed, self.name, purpose, self.step)
 
     def key(self, purpose: str) -> jax.Array:
-        return jax.random.PRNGKey(self.generator(purpose).integers(1 << 31))
+        return seeds.key_for(self._seed, self.name, purpose, self.step)
 
     @property
     def training(self) -> bool:
         return not self.inference and self.step <= self.settings.max_steps
 
     def coefficients(self, steps_ahead: int = 0) -> Any:
-        step, cloning = self.step + steps_ahead, self.settings.behavioral_cloning
-        coefficients = self._schedule.at(min(step / max(self.settings.max_steps, 1), 1.0))
-        if cloning and cloning.steps:
-            remaining = np.float32(max(0.0, 1 - step / cloning.steps))
-            return coefficients._replace(cloning_rate=coefficients.cloning_rate * remaining)
-        return coefficients
+        return coefficients_at(self._schedule, self.settings, self.step + steps_ahead)
 
     def record_episodes(self, episodes: Episodes, mate_reward: np.ndarray | int = 0) -> None:
         self.statistics.add(statistics.REWARD, episodes.reward, StatsAggregationMethod.HISTOGRAM)
@@ -101,18 +99,19 @@ class Learner:
         self._latest_returns.extend(episodes.reward.tolist())
 
     def record_rewards(self, agents: np.ndarray, paid: np.ndarray, begins: np.ndarray, ends: np.ndarray) -> None:
-        """What the signals that learn have `paid` [N, K], which is known only once it is scored. See `EpisodeSums`."""
-        if learned := self.algorithm.learned_signals:
+        """What the signals have `paid` [N, K]. See `EpisodeSums`."""
+        if self.scored_streams:
             totals = self._reward_sums.add(agents, paid, begins, ends)
-            for signal in learned:
-                column = self.algorithm.streams.index(signal.name)
-                self.statistics.add(f"Policy/{signal.name.capitalize()} Reward", totals[:, column])
+            for stream in self.scored_streams:
+                self.statistics.add(
+                    f"Policy/{stream.capitalize()} Reward", totals[:, self.algorithm.streams.index(stream)]
+                )
 
     def record_update(self, state: LearnerState, metrics: Mapping[str, Any], gradient_steps: int) -> None:
         self.state = state
         self.gradient_steps += gradient_steps
         values = {tag: float(value) for tag, value in metrics.items()}
-        if skipped := round(values.pop(SKIPPED)):
+        if skipped := round(values.pop(SKIPPED, 0)):
             logger.warning(
                 f"{self.name}: skipped {skipped} gradient steps, which were not finite. "
                 "Look for huge rewards or observations, or lower learning_rate."
@@ -136,7 +135,9 @@ class Learner:
     def save(self) -> None:
         """Writes a checkpoint and a model, unless the run is inference."""
         notes: dict[str, Any] = {TRAINER: self.settings.trainer_type, LESSONS: self._curriculum.notes()}
-        notes |= {SIGNALS: sorted(self.algorithm.streams)}
+        notes |= {SIGNALS: sorted(self.algorithm.streams)} | (
+            {UNEXPORTABLE: self.unexportable} if self.unexportable else {}
+        )
         notes |= {POOL: self.pool.notes()} if self.pool else {}
         if self.inference or self._written == (self.step, self.gradient_steps, notes):
             return
@@ -148,6 +149,15 @@ class Learner:
             self.also_save()
             self._saved_step, self._written = self.step, (self.step, self.gradient_steps, notes)
 
+    def _export_fault(self) -> str | None:
+        if type(self.algorithm).act is not Algorithm.act:
+            return f"{type(self.algorithm).__name__} has its own act, which cannot be exported to ONNX."
+        try:
+            to_onnx(self.algorithm.actor, self.state.policy)
+        except ExportError as error:
+            return str(error)
+        return None
+
     def _standing(self) -> Standing:
         return Standing(self.step / max(self.settings.max_steps, 1), self.pool.rating.elo if self.pool else None)
 
@@ -158,6 +168,7 @@ class Learner:
         self._events.write_summary(step, summary)
         logger.info(statistics.summary_line(self.name, step, self._timers.elapsed, summary, training))
         self._curriculum.report(self.name, summary)
+        self.announce(statistics.Summary(self.name, step, {tag: each.scalar for tag, each in summary.items()}))
         series = {tag: statistic.values for tag, statistic in summary.items()}
         for tag, values in (series | {"Step": np.array(step), "Is Training": np.array(training)}).items():
             if np.isfinite(values).all():

@@ -8,25 +8,22 @@ import numpy as np
 from jaxagents.env.base_env import DecisionSteps
 from jaxagents.errors import JaxAgentsError
 from jaxagents.export.check import check_model, open_session, run_session
-from jaxagents.export.model import to_onnx
 from jaxagents.nets.images import as_floats
 from jaxagents.run.checkpoint import Checkpoint
+from jaxagents.run.saving import model_of
 from jaxagents.specs import ActionTuple, BehaviorSpec
 
 
-class ModelPlayer:
+class TrainedPolicy:
     """Plays an `.onnx` file or a checkpoint, and keeps each agent's memory under a key of the caller's choice."""
 
     def __init__(self, path: Path, *, deterministic: bool = False, seed: int = 0) -> None:
-        if path.suffix.lower() == ".onnx":
-            data = path.read_bytes()
-        else:
-            checkpoint = Checkpoint.read(path)
-            data = to_onnx(checkpoint.actor, checkpoint.policy()).SerializeToString()
+        data = path.read_bytes() if path.suffix.lower() == ".onnx" else model_of(Checkpoint.read(path))
         if faults := [finding.text for finding in check_model(data) if finding.fatal]:
             raise JaxAgentsError(f"{path} cannot be played. {' '.join(faults)}")
         self._path, self._session, self._prefix = path, open_session(data, seed), "deterministic_" * deterministic
         self._inputs = {each.name: tuple(each.shape[1:]) for each in self._session.get_inputs()}
+        self._sensors = [shape for name, shape in self._inputs.items() if name.startswith("obs_")]
         self._memories: dict[Hashable, np.ndarray] = {}
         self._generator, self._on_zeros = np.random.default_rng(seed), run_session(self._session, self._zeros(1))
         if self._on_zeros["version_number"] != 3:
@@ -36,13 +33,12 @@ class ModelPlayer:
                 raise JaxAgentsError(f"{path} is too old to have deterministic actions. Leave out --deterministic.")
 
     def require_fit(self, name: str, spec: BehaviorSpec) -> None:
-        sensors = [shape for key, shape in self._inputs.items() if key.startswith("obs_")]
         size, branches = (
             np.ravel(self._on_zeros.get(f"{kind}_action_output_shape", [])).astype(int).tolist()
             for kind in ("continuous", "discrete")
         )
         pairs = {
-            "sensors": (sensors, [sensor.shape for sensor in spec.observation_specs]),
+            "sensors": (self._sensors, [sensor.shape for sensor in spec.observation_specs]),
             "continuous actions": (sum(size), spec.action_spec.continuous_size),
             "discrete branches": (tuple(branches), spec.action_spec.discrete_branches),
         }
@@ -53,7 +49,11 @@ class ModelPlayer:
                     "Use a policy that was trained on this scene."
                 )
 
-    def act(self, agents: DecisionSteps, keys: Sequence[Hashable]) -> ActionTuple:
+    def act(self, agents: DecisionSteps, keys: Sequence[Hashable] | None = None) -> ActionTuple:
+        """For `BaseEnv.set_actions`. By default, the `keys` are the agents' ids."""
+        keys = list(agents) if keys is None else keys
+        if (shapes := [obs.shape[1:] for obs in agents.obs]) != self._sensors:
+            raise JaxAgentsError(f"{self._path} takes observations of shapes {self._sensors}, but got {shapes}.")
         feed = self._zeros(len(keys))
         for index, obs in enumerate(agents.obs):
             feed[f"obs_{index}"][:] = as_floats(obs)
@@ -64,7 +64,8 @@ class ModelPlayer:
         for row, key in enumerate(keys):
             if key in self._memories:
                 feed["recurrent_in"][row] = self._memories[key]
-        outputs = run_session(self._session, feed)
+        # Some models fail on an empty batch.
+        outputs = run_session(self._session, feed) if keys else {name: x[:0] for name, x in self._on_zeros.items()}
         if "recurrent_in" in feed:
             self._memories.update(zip(keys, outputs["recurrent_out"].reshape(feed["recurrent_in"].shape), strict=True))
         return ActionTuple(*(outputs.get(f"{self._prefix}{kind}_actions") for kind in ("continuous", "discrete")))

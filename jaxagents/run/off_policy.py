@@ -13,6 +13,13 @@ from jaxagents.run.store import Pieces
 _USUAL_BURST = 32
 
 
+def warn_of_lost_replay(behavior: str) -> None:
+    logger.warning(
+        f"The replay of {behavior} was not kept, so it fills again from empty, after another buffer_init_steps. "
+        "'save_replay_buffer: true' keeps it."
+    )
+
+
 class ReplayLearning:
     """Takes one gradient step for every `steps_per_update` steps after the warm-up, in bursts as trajectories close.
 
@@ -24,9 +31,7 @@ class ReplayLearning:
         self._blocks, self._generator = Blocks(learner, collector.store, _USUAL_BURST), learner.generator("sample")
         self.replay = Replay(collector.store, pace.buffer_size, pace.sequence_length)
         self._origin = learner.step + pace.buffer_init_steps  # The step from which updates are owed.
-        self._paces = {"update": pace.steps_per_update}
-        if learner.algorithm.learned_signals:
-            self._paces["update_signals"] = pace.reward_signal_steps_per_update
+        self._paces = pace.paces(learner.algorithm)
         self._taken = dict.fromkeys(self._paces, 0)
         path = learner.folder.replay(learner.name)
         if learner.step and learner.training:
@@ -35,10 +40,7 @@ class ReplayLearning:
                 self._origin = max(learner.step, pace.buffer_init_steps)
                 logger.info(f"Loaded {self.replay.pieces.valid.sum()} steps of replay from {path}.")
             else:
-                logger.warning(
-                    f"The replay of {learner.name} was not kept, so it fills again from empty, after another "
-                    "buffer_init_steps. 'save_replay_buffer: true' keeps it."
-                )
+                warn_of_lost_replay(learner.name)
         if pace.save_replay_buffer and learner.training:
             learner.also_save = functools.partial(self.replay.save, path)
 
@@ -51,7 +53,7 @@ class ReplayLearning:
         if learner.training:
             learner.state = self._blocks.absorb(learner.state, new)
             # Only for the memories that scoring leaves in the store, and for statistics.
-            if self._collector.store.memory_size or learner.algorithm.learned_signals:
+            if self._collector.store.memory_size or learner.scored_streams:
                 self._blocks.record_rewards(trajectories, new, self._blocks.score(learner.state, new))
         if not learner.training or self.replay.add(new):
             self._collector.sweep(self.replay.rows_in_use())

@@ -41,7 +41,7 @@ class OnPolicyLearning:
         learner, pace, algorithm, count = self._learner, self._learner.pace, self._learner.algorithm, len(pieces.rows)
 
         def gather(chosen: np.ndarray) -> Batch:
-            real, outcomes = np.arange(pace.pieces) < count, bool(algorithm.learned_signals)
+            real, outcomes = np.arange(pace.pieces) < count, algorithm.reads_outcomes
             batch = self._collector.store.gather(pieces, chosen, real, outcomes=outcomes)
             return batch.replace(targets=jax.tree.map(lambda x: x[chosen].swapaxes(1, 2), targets))
 

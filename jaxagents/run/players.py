@@ -12,7 +12,7 @@ from jaxagents.env.unity.launcher import Launch, find_executable
 from jaxagents.env.unity.side_channel import SideChannels
 from jaxagents.errors import UnityEnvironmentException
 
-BUILTIN, PLAYER = "builtin:", "player:"
+BUILTIN, PLAYER, GYM = "builtin:", "player:", "gym:"
 POLL_SECONDS = 0.2  # How long Ctrl-C can go unnoticed while no player answers.
 
 

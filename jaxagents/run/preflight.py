@@ -10,13 +10,13 @@ from jaxagents.run import start
 from jaxagents.run.checkpoint import Checkpoint
 from jaxagents.run.demonstrations import demo_paths, read_recordings
 from jaxagents.run.devices import find_device
-from jaxagents.run.players import player_command
+from jaxagents.run.players import GYM, player_command
 
 
 def obstacles(settings: RunSettings) -> Iterator[str]:
     """Why the config might not train here. None of it makes the config invalid."""
     yield from _failure("torch_settings.device", find_device, settings.torch_settings.device)
-    if settings.env_settings.env_path:
+    if settings.env_settings.env_path and not settings.env_settings.env_path.startswith(GYM):
         yield from _failure("env_settings.env_path", player_command, settings.env_settings.env_path)
     yield from _failure("checkpoint_settings", start.require_earlier_run, settings.checkpoint_settings)
     for key, entry in settings.entries.items():

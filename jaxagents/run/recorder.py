@@ -14,7 +14,8 @@ from jaxagents.specs import ActionTuple, BehaviorSpec
 class Recorder:
     """Follows the first `episodes` that begin. The first that end would be the shortest ones."""
 
-    def __init__(self, behavior: str, spec: BehaviorSpec, episodes: int) -> None:
+    def __init__(self, behavior: str, spec: BehaviorSpec, episodes: int, keep_observations: bool) -> None:
+        self._keep_observations = keep_observations
         self._behavior, self._spec, self._unbegun = behavior, spec, episodes
         self._open: dict[Hashable, list[tuple[Any, ...]]] = {}
         self._chosen: dict[Hashable, ActionTuple] = {}
@@ -53,5 +54,5 @@ class Recorder:
         if isinstance(agents, DecisionSteps) and agents.action_mask:
             action_mask = np.hstack([branch[row] for branch in agents.action_mask])
         ending = (True, bool(agents.interrupted[row])) if isinstance(agents, TerminalSteps) else (False, False)
-        obs = tuple(values[row].copy() for values in agents.obs)
+        obs = tuple(values[row].copy() for values in agents.obs if self._keep_observations)
         return obs, action_mask, action, agents.reward[row], agents.group_reward[row], *ending

@@ -7,15 +7,24 @@ from typing import Any
 
 import jax
 
+from jaxagents.errors import ExportError, JaxAgentsError
 from jaxagents.export.model import to_onnx
 from jaxagents.log import logger
-from jaxagents.run.checkpoint import LESSONS, POOL, Checkpoint
+from jaxagents.run.checkpoint import LESSONS, POOL, UNEXPORTABLE, Checkpoint
 from jaxagents.run.folder import LATEST, RunFolder, numbered_checkpoints, remove, write_atomically
 from jaxagents.version import __version__
 
 
+def model_of(checkpoint: Checkpoint) -> bytes:
+    if UNEXPORTABLE in checkpoint.notes:
+        raise ExportError(checkpoint.notes[UNEXPORTABLE])
+    return to_onnx(checkpoint.actor, checkpoint.policy()).SerializeToString()
+
+
 def export(checkpoint: Checkpoint, *paths: Path) -> None:
-    model = to_onnx(checkpoint.actor, checkpoint.policy()).SerializeToString()
+    if paths[-1].suffix.lower() != ".onnx":
+        raise JaxAgentsError(f"Unity only imports a file whose name ends in .onnx, unlike {paths[-1]}.")
+    model = model_of(checkpoint)
     for path in paths:
         write_atomically(path, model)
     logger.info(f"Exported {paths[-1]} at step {checkpoint.step}.")
@@ -27,7 +36,8 @@ def save(folder: RunFolder, checkpoint: Checkpoint, keep: int) -> None:
     numbered = folder.checkpoint(name, checkpoint.step)
     write_atomically(numbered, data)
     write_atomically(folder.latest(name), data)
-    export(checkpoint, numbered.with_suffix(".onnx"), folder.model(name))
+    if UNEXPORTABLE not in checkpoint.notes:
+        export(checkpoint, numbered.with_suffix(".onnx"), folder.model(name))
     paths = folder.checkpoints(name)
     for path in paths[: paths.index(numbered) + 1][: -keep if keep > 0 else 0]:
         remove(path.with_suffix(".onnx"))

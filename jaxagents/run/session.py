@@ -5,13 +5,15 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Self
 
+import numpy as np
+
 from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.config.block import closest
 from jaxagents.config.settings import RunSettings
 from jaxagents.config.yaml_file import dump_yaml
 from jaxagents.errors import ConfigError
 from jaxagents.log import logger
-from jaxagents.run import saving, start
+from jaxagents.run import registry, saving, start
 from jaxagents.run.budget import require_room
 from jaxagents.run.checkpoint import LESSONS
 from jaxagents.run.curriculum import Curriculum
@@ -19,6 +21,7 @@ from jaxagents.run.demonstrations import load_demonstrations
 from jaxagents.run.folder import remove, write_atomically
 from jaxagents.run.learner import Learner
 from jaxagents.run.progress import ProgressBars
+from jaxagents.run.statistics import Callback, Summary
 from jaxagents.run.stop_request import StopRequest
 from jaxagents.run.timers import Timers
 from jaxagents.specs import BehaviorSpec
@@ -28,7 +31,8 @@ from jaxagents.version import __version__
 class Session:
     """Holds the learners. As a context manager it turns Ctrl-C into a request to stop, and saves on any exit."""
 
-    def __init__(self, settings: RunSettings) -> None:
+    def __init__(self, settings: RunSettings, callbacks: Iterable[Callback] = ()) -> None:
+        self._callbacks, self._satisfied = [*registry.CALLBACKS.values(), *callbacks], False
         self.settings, self.folder = settings, start.run_folder(settings.checkpoint_settings)
         self.saved_notes = saving.saved_notes(self.folder) if settings.checkpoint_settings.resume else []
         self.curriculum = Curriculum(settings, [notes.get(LESSONS, {}) for notes in self.saved_notes])
@@ -54,12 +58,14 @@ class Session:
         inference = self.settings.checkpoint_settings.inference
         for name, learner in self.learners.items():
             self._bars.show(name, learner.step, None if inference else learner.settings.max_steps)
-        if self.stop.made:
-            logger.info("Interrupted, so stopping here.")
+        if self.stop.made or self._satisfied:
+            logger.info(f"{'Interrupted' if self.stop.made else 'A callback is satisfied'}, so stopping here.")
             return False
         return inference or not self.learners or any(learner.training for learner in self.learners.values())
 
-    def admit(self, specs: dict[str, BehaviorSpec], agents: Mapping[str, int]) -> list[Learner]:
+    def admit(
+        self, specs: dict[str, BehaviorSpec], agents: Mapping[str, int], *, on_device: bool = False
+    ) -> list[Learner]:
         """Makes learners for behaviors that appear together, with so many agents, if any. A refusal writes nothing."""
         scene = [*self.learners, *specs]
         with self.timers("setup"):
@@ -70,10 +76,11 @@ class Session:
             for learner in (learner for learner in new if learner.training and learner.name in agents):
                 self._agents[learner], order = agents[learner.name], self.settings.env_settings.float_image_order
                 learner.demonstrations = load_demonstrations(learner.name, learner.spec, learner.settings, order)
-            require_room(self._agents)
+            require_room(self._agents, on_device)
             if not self.learners:
                 self._open_folder()
             for learner in new:
+                learner.announce = self._announce
                 learner.open()
                 self._cleanup.callback(learner.close)
                 self._cleanup.callback(learner.save)
@@ -86,6 +93,11 @@ class Session:
             if learner.settings.threaded:
                 logger.info(f"{learner.name} has 'threaded: true', but this version learns between steps instead.")
         return new
+
+    def _announce(self, summary: Summary) -> None:
+        for callback in self._callbacks:
+            answer = callback(summary)
+            self._satisfied |= isinstance(answer, bool | np.bool_) and bool(answer)
 
     def _settings_of(self, name: str, scene: list[str]) -> BehaviorSettings:
         listed, defaults = self.settings.behaviors, self.settings.default_settings

@@ -1,16 +1,20 @@
 """From `--env` and its flags to whatever is played."""
 
 import contextlib
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any, TypeAlias
 
 from jaxagents.config.flags import FLAGS
+from jaxagents.config.load import builtin_config
 from jaxagents.config.settings import RunSettings
+from jaxagents.env import adapters
 from jaxagents.env.adapters.base_env_source import BaseEnvSource
 from jaxagents.env.base_env import BaseEnv
 from jaxagents.env.builtin import find_task
 from jaxagents.env.builtin.environment import BuiltinEnvironment
-from jaxagents.env.builtin.task import Scene
+from jaxagents.env.builtin.task import Scene, Task
 from jaxagents.env.source import Source
 from jaxagents.env.unity.protocol import EDITOR_PORT
 from jaxagents.env.unity.source import UnitySource
@@ -23,22 +27,48 @@ _UNITY_FLAGS = _LAUNCH_FLAGS | {"base_port", "timeout_wait", "float_image_order"
 _UNITY_FLAGS |= set(RunSettings().engine_settings.model_dump())
 
 
-def builtin_scene(settings: RunSettings, env: BaseEnv | None) -> Scene | None:
-    """The one that `builtin:TASK` asks for."""
+Given: TypeAlias = BaseEnv | Task | None  # Otherwise, `env_path` says what to play.
+
+
+def settle_environment(env: Any, flags: Mapping[str, Any]) -> tuple[Given, dict[str, Any]]:
+    """From whatever a caller gives as `env`, and flags of which those that are None were not given."""
+    flags = {key: value for key, value in flags.items() if value is not None}
+    if isinstance(env, str | os.PathLike):
+        return None, flags | {"env_path": os.fspath(env)}
+    if isinstance(env, Task):
+        Scene(env).require_consistent()
+    return env if isinstance(env, BaseEnv | Task | None) else adapters.adapt(env), flags
+
+
+def usual_config(flags: Mapping[str, Any]) -> Path | None:
+    """Ours for the environment, if we have one."""
+    env_path = str(flags.get("env_path", ""))
+    if task := players.task_name(env_path):
+        return builtin_config(task)
+    tuned = {f"{players.GYM}{path.stem}": path for path in builtin_config("gym/any").parent.glob("*.yaml")}
+    return tuned.get(env_path)
+
+
+def builtin_scene(settings: RunSettings, env: Given) -> Scene | None:
+    """That of a task, or of `builtin:TASK`."""
     asked = settings.env_settings
-    if env is not None or not (asked.env_path or "").startswith(players.BUILTIN):
-        return None
-    return Scene(find_task(str(players.task_name(asked.env_path))), asked.num_areas * asked.num_envs)
+    if env is None and (asked.env_path or "").startswith(players.BUILTIN):
+        env = find_task(str(players.task_name(asked.env_path)))
+    return Scene(env, asked.num_areas * asked.num_envs) if isinstance(env, Task) else None
 
 
-def mention_unused(settings: RunSettings, env: BaseEnv | None, typed: set[str]) -> None:
+def in_process(settings: RunSettings, env: Given) -> bool:
+    return env is not None or (settings.env_settings.env_path or "").startswith((players.BUILTIN, players.GYM))
+
+
+def mention_unused(settings: RunSettings, env: Given, typed: set[str]) -> None:
     """Warns of the `typed` flags that mean nothing to this kind of environment."""
     if any(map(demo_paths, settings.entries.values())):
         typed = typed - {"float_image_order"}
-    if env is not None:
+    if isinstance(env, BaseEnv):
         unused, where = _UNITY_FLAGS | {"env_path", "num_envs", "num_areas"}, "an environment object"
-    elif builtin_scene(settings, env):
-        unused, where = _UNITY_FLAGS, "a built-in task"
+    elif in_process(settings, env):
+        unused, where = _UNITY_FLAGS, "a built-in task" if builtin_scene(settings, env) else "a Gymnasium environment"
     else:
         unused, where = set() if settings.env_settings.env_path else _LAUNCH_FLAGS, "the Editor"
     if keys := sorted(typed & unused):
@@ -46,14 +76,15 @@ def mention_unused(settings: RunSettings, env: BaseEnv | None, typed: set[str]) 
 
 
 @contextlib.contextmanager
-def open_source(settings: RunSettings, env: BaseEnv | None, typed: set[str], logs: Path | None) -> Iterator[Source]:
+def open_source(settings: RunSettings, env: Given, typed: set[str], logs: Path | None) -> Iterator[Source]:
     asked = settings.env_settings
-    if scene := builtin_scene(settings, env):
-        env = BuiltinEnvironment(scene.task, asked.seed, scene.num_areas)
-    if env is not None:
-        yield BaseEnvSource(env)
-        return
-    # Configs that a run wrote all hold base_port 5005, on which the Editor would never call.
-    launches = players.launches(settings, logs, editor_port=asked.base_port if "base_port" in typed else EDITOR_PORT)
-    with contextlib.closing(UnitySource(launches, asked.timeout_wait)) as source:
-        yield source
+    with contextlib.ExitStack() as opened:
+        if scene := builtin_scene(settings, env):
+            env = BuiltinEnvironment(scene.task, asked.seed, scene.num_areas)
+        elif env is None and (name := asked.env_path or "").startswith(players.GYM):
+            env = opened.enter_context(adapters.make(name.removeprefix(players.GYM), asked.num_envs * asked.num_areas))
+        if isinstance(env, BaseEnv):
+            yield BaseEnvSource(env, asked.seed)
+        else:  # Configs that a run wrote all hold base_port 5005, on which the Editor would never call.
+            launches = players.launches(settings, logs, asked.base_port if "base_port" in typed else EDITOR_PORT)
+            yield opened.enter_context(contextlib.closing(UnitySource(launches, asked.timeout_wait)))

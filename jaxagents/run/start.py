@@ -23,7 +23,7 @@ def run_folder(settings: CheckpointSettings, run_id: str | None = None) -> RunFo
     return RunFolder(Path(settings.results_dir).expanduser() / (run_id or settings.run_id))
 
 
-def require_free_folder(run: RunSettings) -> None:
+def require_free_folder(run: RunSettings, *, resumable: bool = True) -> None:
     """Raises if a fresh run would mix with an earlier one, or if `force` would delete what is still wanted."""
     settings, folder = run.checkpoint_settings, run_folder(run.checkpoint_settings)
     if settings.resume or not folder.results():
@@ -32,8 +32,8 @@ def require_free_folder(run: RunSettings) -> None:
         raise ConfigError(f"{folder.path} holds a trained run. Watch it with --resume, or choose another --run-id.")
     if not settings.force:
         raise ConfigError(
-            f"{folder.path} already holds a run. Continue it with --resume, replace it with --force, "
-            "or choose another --run-id."
+            f"{folder.path} already holds a run. Choose another --run-id, or replace it with --force."
+            + " --resume continues it." * resumable
         )
     for key, entry in run.entries.items():
         path = initial_checkpoint(key.partition(".")[2], entry, settings)
@@ -75,6 +75,11 @@ def starting_point(
     if settings.resume and (paths := list(filter(Path.exists, [*folder.checkpoints(name), folder.latest(name)]))):
         return _resume(*_newest_whole(paths), actor, fresh, behavior)
     if initial := initial_checkpoint(name, behavior, settings):
+        if not (initial.exists() or behavior.init_path):
+            held = ", ".join(path.parent.name for path in sorted(initial.parents[1].glob(f"*/{LATEST}")))
+            raise ConfigError(
+                f"{initial.parents[1]} has no behavior {name!r}, only {held}. Name its file in init_path."
+            )
         return Start(_initialize(initial, actor, fresh))
     if settings.resume or settings.inference:
         logger.warning(f"Nothing was loaded for behavior {name!r}, so it starts from random weights.")

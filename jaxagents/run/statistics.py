@@ -1,8 +1,8 @@
 """Values that gather between two summaries, and the console's line for a summary."""
 
 import collections
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -10,6 +10,17 @@ from jaxagents.env.unity.channels import StatsAggregationMethod as Method
 
 REWARD, LENGTH, ENTROPY = "Environment/Cumulative Reward", "Environment/Episode Length", "Policy/Entropy"
 GROUP_REWARD, ELO = "Environment/Group Cumulative Reward", "Self-play/ELO"
+
+
+class Summary(NamedTuple):
+    """What a callback is told, every `summary_freq` steps."""
+
+    behavior: str
+    step: int
+    values: dict[str, float]  # By TensorBoard tag.
+
+
+Callback: TypeAlias = Callable[[Summary], object]  # True stops the run.
 
 
 class Statistic(NamedTuple):

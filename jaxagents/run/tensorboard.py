@@ -52,3 +52,19 @@ class EventFile:
     def _write(self, **fields: Any) -> None:
         self._file.write(Event(wall_time=time.time(), **fields).SerializeToString())
         self._file.flush()
+
+
+def read_summaries(folder: Path) -> dict[int, dict[str, float]]:
+    """The numbers of each step, as TensorBoard shows them: a resumed run hides what it has gone back on."""
+    summaries: dict[int, dict[str, float]] = {}
+    for path in sorted(folder.glob("events.out.tfevents.*")):
+        data, end = path.read_bytes(), 0
+        # A record is its length in 8 bytes, a checksum in 4, the event, and another checksum.
+        while (end := (start := end + 12) + int.from_bytes(data[end : end + 8], "little") + 4) <= len(data):
+            event = Event.FromString(data[start : end - 4])
+            if event.session_log.status == SessionLog.START:
+                summaries = {step: values for step, values in summaries.items() if step < event.step}
+            for value in event.summary.value:
+                if value.HasField("simple_value"):
+                    summaries.setdefault(event.step, {})[value.tag] = value.simple_value
+    return summaries

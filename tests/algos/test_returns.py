@@ -1,7 +1,9 @@
 import jax
 import numpy as np
 import pytest
+from scipy import stats
 
+from jaxagents.algos.learning import shuffled_minibatches
 from jaxagents.algos.returns import Scores, lambda_returns, standardize
 
 
@@ -23,3 +25,15 @@ def test_standardising_uses_the_population_deviation_of_valid_rows():
     values, valid = np.array([[1.0, 2.0, 6.0, 1e9]]), np.array([[True, True, True, False]])
     np.testing.assert_allclose(standardize(values, valid), [np.array([-2, -1, 3, 0]) / np.sqrt(14 / 3)], rtol=1e-6)
     assert not standardize(np.ones((1, 4)), valid).any()
+
+
+@pytest.mark.parametrize("pieces", [1, 5, 8192, 70_000])
+def test_each_epoch_takes_every_piece_once_in_an_order_of_its_own(pieces):
+    epochs = 3 if pieces > 5 else 6000
+    order = np.asarray(shuffled_minibatches(jax.random.key(0), epochs, pieces, 1, pieces))
+    assert (np.sort(order) == np.arange(pieces)).all()
+    if pieces == 5:
+        counts = np.unique(order, axis=0, return_counts=True)[1]
+        assert len(counts) == 120 and stats.chisquare(counts).pvalue > 0.01
+    elif pieces > 5:
+        assert np.abs(np.corrcoef([*order, np.arange(pieces)]) - np.eye(4)).max() < 0.04

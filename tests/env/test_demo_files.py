@@ -127,7 +127,7 @@ def test_a_recording_that_was_never_closed_gives_its_whole_steps(cut, tail, reco
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda data: data[:-5], "cut off after 6 of its 7 steps"),
+        (lambda data: data[:-5], "cut off after 6 of its 7 records"),
         (lambda data: data[:40], "not a Unity demonstration"),
         (lambda data: b"", "not a Unity demonstration"),
         (lambda data: b"behaviors:\n  A: {}\n" * 9, "not a Unity demonstration"),

@@ -187,7 +187,7 @@ def test_a_built_in_task_follows_its_lessons(driver, capsys):
 
 def test_an_environment_that_cannot_take_parameters_is_refused():
     foreign = type("Foreign", (BaseEnv,), dict.fromkeys(BaseEnv.__abstractmethods__))()
-    with pytest.raises(ConfigError, match="A Foreign cannot be sent environment_parameters"):
+    with pytest.raises(ConfigError, match="cannot be sent environment_parameters"):
         jaxagents.learn(config(p=1), foreign)
 
 

@@ -11,7 +11,7 @@ from jaxagents.env.builtin import TASKS
 from jaxagents.env.builtin.task import Scene
 from jaxagents.env.source import Report
 from jaxagents.run.assemble import assemble
-from jaxagents.run.device_program import DeviceProgram
+from jaxagents.run.device_programs import OnPolicyProgram
 from jaxagents.run.host_blocks import Blocks
 from tests.run.test_host_driver import drive
 from tests.support import deciding, ending
@@ -86,7 +86,7 @@ def test_on_the_device_every_minibatch_starts_from_the_memories_that_acted_and_s
     task = TASKS["Hallway"]
     settings = BehaviorSettings(**{**FROZEN, "hyperparameters": {"batch_size": 48, "buffer_size": 400}})
     algorithm, schedule, pace = assemble("Hallway", *task.behaviors.values(), settings)
-    program = DeviceProgram(Scene(task), Checking(algorithm.actor), pace)
+    program = OnPolicyProgram(Scene(task), Checking(algorithm.actor), pace)
     state, play = jax.jit(lambda key: (algorithm.init(key), program.reset(key)))(jax.random.PRNGKey(0))
     iterate = jax.jit(program.iterate)
     for _ in range(2):

@@ -17,7 +17,7 @@ from jaxagents.env.builtin import TASKS
 from jaxagents.env.builtin.task import Outcome, Scene, Task, View
 from jaxagents.run.assemble import assemble
 from jaxagents.run.checkpoint import Checkpoint
-from jaxagents.run.device_program import DeviceProgram
+from jaxagents.run.device_programs import OnPolicyProgram
 from tests.support import onnx_session, vector_spec
 
 NAME, GAMMA, STRENGTH = "Probe?team=0", 0.8, 0.5
@@ -113,7 +113,8 @@ SAC = {"trainer_type": "sac", **settings(steps_per_update=16, tau=0.1, learning_
         (Chain(), "device", settings()),
         (Chain(), "host", settings()),
         (Chain(), "host", settings(True, shared_critic=True)),
-        (ChainWithoutChoice(), "device", SAC),  # Which hands it to the host.
+        (ChainWithoutChoice(), "device", SAC),
+        (ChainWithoutChoice(), "host", SAC),
     ],
 )
 def test_values_match_the_closed_form(task, driver, entry, monkeypatch):
@@ -139,7 +140,7 @@ def test_a_hybrid_policy_finds_the_best_allowed_action(driver, monkeypatch):
 
 def test_two_learning_rates_train_under_one_vmap():
     algorithm, schedule, pace = assemble("Probe", Chain.behaviors[NAME], BehaviorSettings(**settings()))
-    program = DeviceProgram(Scene(Chain()), algorithm, pace)
+    program = OnPolicyProgram(Scene(Chain()), algorithm, pace)
 
     def error_after_training(learning_rate):
         def iterate(carry, progress):

@@ -14,8 +14,10 @@ from jaxagents.specs import BehaviorSpec
 class BaseEnvSource:
     """Steps the environment inside `poll`. The environment's side channels, and closing it, stay with its owner."""
 
-    def __init__(self, env: BaseEnv) -> None:
+    def __init__(self, env: BaseEnv, seed: int | None = None) -> None:
         self._env = env
+        if isinstance(env, SteppedEnv) and seed is not None:
+            env.offer_seed(seed)
         self._reply: Reply | None = None
 
     @property

@@ -2,6 +2,7 @@
 
 from jaxagents.env.builtin.ball import Ball, HardBall
 from jaxagents.env.builtin.basic import Basic
+from jaxagents.env.builtin.cart_pole import CartPole
 from jaxagents.env.builtin.dungeon_escape import DungeonEscape
 from jaxagents.env.builtin.food_collector import FoodCollector
 from jaxagents.env.builtin.grid_world import GridWorld
@@ -17,6 +18,7 @@ TASKS: dict[str, Task] = {
     "3DBall": Ball(),
     "3DBallHard": HardBall(),
     "Basic": Basic(),
+    "CartPole": CartPole(),
     "DungeonEscape": DungeonEscape(),
     "FoodCollector": FoodCollector(),
     "GridWorld": GridWorld(),

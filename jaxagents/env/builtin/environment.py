@@ -36,6 +36,8 @@ class BuiltinEnvironment(SteppedEnv):
         num_areas: Multiplies the number of agents.
     """
 
+    takes_parameters = True
+
     def __init__(self, task: str | Task, seed: int = 0, num_areas: int = 1) -> None:
         super().__init__()
         self._scene = Scene(find_task(task) if isinstance(task, str) else task, num_areas)
@@ -48,6 +50,10 @@ class BuiltinEnvironment(SteppedEnv):
 
     def receive_parameters(self, parameters: Parameters) -> None:
         self._state = self._state._replace(samplers={**self._state.samplers, **self._scene.samplers(parameters)})
+
+    def first_arena(self) -> Any:
+        """The task's state there, in NumPy."""
+        return jax.tree.map(lambda x: np.asarray(x)[0], self._state.arenas)
 
     def _advance(self, actions: Mapping[BehaviorName, ActionTuple] | None) -> Mapping[BehaviorName, Steps]:
         if actions is None:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from jaxagents.env.builtin.samplers import Sampler
 from jaxagents.env.parameters import Parameters
+from jaxagents.errors import UnityObservationException
 from jaxagents.specs import ActionTuple, Array, BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
 
 Values: TypeAlias = Mapping[str, Any]  # One number for each of a task's parameters.
@@ -49,7 +50,7 @@ class Task(abc.ABC):
     """
 
     behaviors: ClassVar[Mapping[str, BehaviorSpec]]  # By name, with the team suffix.
-    arenas: ClassVar[int]  # How many copies make up one training area.
+    arenas: ClassVar[int] = 16  # How many copies make up one training area.
     parameters: ClassVar[Mapping[str, float]] = {}  # With their defaults. They are drawn as an arena starts.
     grouped: ClassVar[bool] = False  # Whether each team in an arena is a group.
 
@@ -84,6 +85,20 @@ class Scene:
 
     def agents(self, behavior: str) -> int:
         return len(jax.eval_shape(self.reset, jax.ShapeDtypeStruct((2,), jnp.uint32)).present[behavior])
+
+    def require_consistent(self) -> None:
+        """Raises unless the task gives what its specs say."""
+        state = jax.eval_shape(self.task.reset, jax.ShapeDtypeStruct((2,), jnp.uint32), dict(self.task.parameters))
+        views = jax.eval_shape(self.task.observe, state)
+        for name, spec in self.task.behaviors.items():
+            given = [(*x.shape, x.dtype.name) for x in jax.tree.leaves(views.get(name))]
+            slots = given[0][0] if given else 1
+            needed = [(slots, *sensor.shape, sensor.stored_dtype.__name__) for sensor in spec.observation_specs]
+            if given != [*needed, (slots, sum(spec.action_spec.discrete_branches), "bool")]:
+                raise UnityObservationException(
+                    f"{type(self.task).__name__}.observe gives {name!r} the arrays {given}. Its spec needs a View of "
+                    f"{needed} and a boolean mask, each with a first axis for the agents of one arena."
+                )
 
     def samplers(self, parameters: Parameters) -> Samplers:
         """As in Unity, a parameter that the task does not read has no effect."""

@@ -11,8 +11,8 @@ from jaxagents.env.builtin.task import Outcome, Task, Values, View, vector_senso
 from jaxagents.specs import ActionSpec, ActionTuple, BehaviorSpec
 
 NAME = "WallJump?team=0"
-BACK, RUN, JUMP = range(3)
-CELLS, MAX_DECISIONS = 12, 40
+BACK, JUMP, FIRST_STRIDE, STRIDES = 0, 1, 2, 3
+CELLS, MAX_DECISIONS = 12, 30
 
 
 class WallState(NamedTuple):
@@ -24,14 +24,14 @@ class WallState(NamedTuple):
 
 @dataclass(frozen=True)
 class WallJump(Task):
-    """Start at the wall, and step back, run or jump. Clearing it pays 1, and takes an unbroken run of `wall_height`.
+    """Start at the wall, and step back, stride or jump. Clearing it pays 1, and takes an unbroken run of `wall_height`.
 
-    At the full height, chance does not find that.
+    Each cell needs its own of three strides. At the full height, chance does not find that.
     """
 
     arenas: ClassVar = 16
     parameters: ClassVar = {"wall_height": 10.0}
-    behaviors: ClassVar = {NAME: BehaviorSpec([vector_sensor(4)], ActionSpec.create_discrete([3]))}
+    behaviors: ClassVar = {NAME: BehaviorSpec([vector_sensor(4 + STRIDES)], ActionSpec(0, (FIRST_STRIDE + STRIDES,)))}
 
     def reset(self, key: jax.Array, parameters: Values) -> WallState:
         return WallState(jnp.float32(parameters["wall_height"]), jnp.int32(0), jnp.int32(0), jnp.int32(0))
@@ -39,12 +39,13 @@ class WallJump(Task):
     def observe(self, state: WallState) -> dict[str, View]:
         shortfall = state.height - state.speed - state.distance  # Of a run that went on from here to the wall.
         obs = jnp.hstack([jnp.tanh(jnp.hstack([shortfall, state.distance, state.speed])), state.height / CELLS])
-        return {NAME: View((obs[None],), jnp.zeros((1, 3), bool))}
+        obs = jnp.append(obs, jax.nn.one_hot(state.distance % STRIDES, STRIDES))
+        return {NAME: View((obs[None],), jnp.zeros((1, FIRST_STRIDE + STRIDES), bool))}
 
     def step(self, state: WallState, actions: Mapping[str, ActionTuple]) -> tuple[WallState, dict[str, Outcome]]:
         action = actions[NAME].discrete[0, 0]
         cleared = (action == JUMP) & (state.distance == 0) & (state.speed >= state.height)
-        running = (action == RUN) & (state.distance > 0)
+        running = (action == FIRST_STRIDE + state.distance % STRIDES) & (state.distance > 0)
         distance = jnp.minimum(state.distance + (action == BACK) - running, CELLS)
         state = WallState(state.height, distance, (state.speed + 1) * running, state.decisions + 1)
         return state, {NAME: Outcome.alone(jnp.float32(cleared), cleared, state.decisions >= MAX_DECISIONS)}

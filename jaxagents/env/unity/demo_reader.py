@@ -108,7 +108,7 @@ def _records(path: Path, data: bytes, start: int, count: int) -> list[Any]:
             if not count:
                 break
             if isinstance(error, EOFError):
-                raise _Unreadable(f"is cut off after {len(records)} of its {count} steps. Copy it again.") from None
+                raise _Unreadable(f"is cut off after {len(records)} of its {count} records. Copy it again.") from None
             cause = "is damaged" if records else "has the format of ML-Agents from 2019 or earlier, or is damaged"
             raise _Unreadable(f"{cause}: step {len(records) + 1} cannot be read. Record it again.") from None
         records.append(record)

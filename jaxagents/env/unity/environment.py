@@ -37,6 +37,7 @@ class UnityEnvironment(SteppedEnv):
         float_image_order: `hwc` or `chw`, where the package's version misstates the order of uncompressed images.
     """
 
+    takes_parameters = True
     API_VERSION = protocol.API_VERSION
     DEFAULT_EDITOR_PORT = protocol.EDITOR_PORT
     BASE_ENVIRONMENT_PORT = protocol.BASE_PORT

@@ -1,5 +1,6 @@
 """Rollout and update of a JAX task as one pure function, which compiles whole and passes through `vmap`."""
 
+import abc
 import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,9 +10,8 @@ import jax.numpy as jnp
 
 from jaxagents.algos.algorithm import Demonstrations
 from jaxagents.algos.batch import Batch, Outcomes
-from jaxagents.algos.learning import LearnerState, Metrics, averaged, joined, repeat_update, shuffled_minibatches
-from jaxagents.algos.ppo import PPO
-from jaxagents.algos.proximal import Coefficients
+from jaxagents.algos.learning import LearnerState, Metrics
+from jaxagents.algos.returns import Scores
 from jaxagents.env.builtin.task import Samplers, Scene, SceneState
 from jaxagents.nets.actor import Policy, blank_memory
 from jaxagents.run.assemble import Pace
@@ -27,24 +27,26 @@ class Play(NamedTuple):
     key: jax.Array
     memory: Any  # [B, M], or None.
     critic_memory: Any
+    replay: Any = None
 
 
 class Trace(NamedTuple):
-    """What a rollout shows the statistics. All are [T, B]."""
+    """What a rollout shows the statistics. Most are [T, B]."""
 
     valid: Array
     ended: Array
     totals: Episodes
     entropy: Array
     paid: Any = None  # [T, B, K], once the rollout has been scored.
+    gradient_steps: Any = 0  # One number.
 
 
 @dataclass(frozen=True)
-class DeviceProgram:
+class DeviceProgram(abc.ABC):
     """For a task with one behavior and one team."""
 
     scene: Scene
-    algorithm: PPO
+    algorithm: Any
     pace: Pace
 
     @property
@@ -53,60 +55,71 @@ class DeviceProgram:
         return name
 
     @functools.cached_property
+    def agents(self) -> int:
+        return self.scene.agents(self.behavior)
+
+    @property
+    @abc.abstractmethod
+    def wanted_rows(self) -> int: ...
+
+    @property
     def shape(self) -> tuple[int, int]:
-        """T and B of a rollout, which fills the buffer with whole pieces."""
-        agents, length = self.scene.agents(self.behavior), self.pace.sequence_length
-        return -(-self.pace.buffer_size // (agents * length)) * length, agents
+        """T and B of a rollout, which has at least the wanted rows, in whole pieces."""
+        length = self.pace.sequence_length
+        return -(-self.wanted_rows // (self.agents * length)) * length, self.agents
 
     @property
     def rows(self) -> int:
         return self.shape[0] * self.shape[1]
 
-    @property
-    def gradient_steps(self) -> int:
-        return self.pace.num_epoch * self.pace.minibatches(self.rows // self.pace.sequence_length)
+    @abc.abstractmethod
+    def iterate(
+        self, state: LearnerState, play: Play, coefficients: Any, demonstrations: Demonstrations | None = None
+    ) -> tuple[LearnerState, Play, Trace, Metrics]:
+        """Rolls out once, and learns."""
+
+    def start(self, key: jax.Array, samplers: Samplers | None = None) -> Play:
+        """`reset`, with whatever else `iterate` needs."""
+        return self.reset(key, samplers)
 
     def reset(self, key: jax.Array, samplers: Samplers | None = None) -> Play:
         key, scene_key = jax.random.split(key)
         zeros, memory = jnp.zeros(self.shape[1]), blank_memory(self.algorithm.actor, self.shape[1])
         return Play(self.scene.reset(scene_key, samplers), Episodes(zeros, zeros, zeros), key, memory, memory)
 
-    def iterate(
-        self, state: LearnerState, play: Play, coefficients: Coefficients, demonstrations: Demonstrations | None = None
-    ) -> tuple[LearnerState, Play, Trace, Metrics]:
-        """Fills a buffer and learns from it."""
+    def collect(
+        self, state: LearnerState, play: Play, coefficients: Any
+    ) -> tuple[LearnerState, Play, Batch, Scores, Trace]:
+        """Rolls out, absorbs and scores. The batch holds both memories from before every row."""
         play, (batch, trace) = self.rollout(state.policy, play)
         state = state.replace(policy=self.algorithm.absorb(state.policy, batch))
         whole = batch.replace(memory=jax.tree.map(lambda x: x[0], batch.memory), critic_memory=play.critic_memory)
         scores, memories = self.algorithm.score(state, whole, coefficients)
-        targets, metrics = self.algorithm.targets(scores, coefficients)
         if memories is not None:
             batch = batch.replace(critic_memory=jnp.concatenate([play.critic_memory[None], memories[:-1]]))
             play = play._replace(critic_memory=memories[-1])
-        pieces = self._cut(batch.replace(targets=targets))  # The compiler drops the outcomes if nothing reads them.
-
-        def minibatch(index: jax.Array) -> Batch:
-            chosen = jax.tree.map(lambda x: x[order[index]].swapaxes(0, 1), pieces)
-            memory, critic_memory = jax.tree.map(lambda x: x[0], (chosen.memory, chosen.critic_memory))
-            return chosen.replace(memory=memory, critic_memory=critic_memory)
-
-        (key, order_key), count = jax.random.split(state.key), len(pieces.valid)
-        layout = self.pace.minibatches(count), min(self.pace.pieces, count)
-        order = shuffled_minibatches(order_key, self.pace.num_epoch, count, *layout)
-        update = functools.partial(self.algorithm.update, coefficients=coefficients, demonstrations=demonstrations)
-        state, sums = repeat_update(update, state.replace(key=key), minibatch, len(order))
-        state, cloning = self.algorithm.clone(state, coefficients, demonstrations)
-        return state, play, trace._replace(paid=scores.reward), metrics | joined(averaged(sums, len(order)), cloning)
+        return (
+            state,
+            play,
+            batch,
+            scores,
+            trace._replace(paid=scores.reward if self.algorithm.streams != ("extrinsic",) else None),
+        )
 
     def rollout(self, policy: Policy, play: Play) -> tuple[Play, tuple[Batch, Trace]]:
         """The batch holds the actor's memory from before every row, [T, B, M]."""
-        return jax.lax.scan(lambda play, _: self._step(policy, play), play, length=self.shape[0])
+        after, results = jax.lax.scan(
+            lambda play, _: self._step(policy, play), play._replace(replay=None), length=self.shape[0]
+        )
+        return after._replace(replay=play.replay), results
 
-    def _cut(self, batch: Batch) -> Batch:
-        """From [T, B] to [pieces, L]."""
+    def cut(self, batch: Batch) -> Batch:
+        """From [T, B] to [pieces, L]. Of the memories, only each piece's first is kept."""
         length = self.pace.sequence_length
         by_agent = jax.tree.map(lambda x: x.swapaxes(0, 1), batch)
-        return jax.tree.map(lambda x: x.reshape(self.rows // length, length, *x.shape[2:]), by_agent)
+        pieces = jax.tree.map(lambda x: x.reshape(self.rows // length, length, *x.shape[2:]), by_agent)
+        memory, critic_memory = jax.tree.map(lambda x: x[:, :1], (pieces.memory, pieces.critic_memory))
+        return pieces.replace(memory=memory, critic_memory=critic_memory)
 
     def _step(self, policy: Policy, play: Play) -> tuple[Play, Any]:
         name, (key, act_key) = self.behavior, jax.random.split(play.key)
@@ -116,6 +129,7 @@ class DeviceProgram:
         decision = self.algorithm.act(policy, obs, action_mask, act_key, memory)
         scene, outcomes, last_views = self.scene.step(play.scene, {name: decision.env_action})
         reward, terminated, truncated, _ = outcomes[name]
+        reward = jnp.float32(reward)
 
         totals = play.totals._replace(reward=play.totals.reward + reward, length=play.totals.length + valid)
         ended, at_horizon = terminated | truncated, totals.length % self.pace.time_horizon == 0

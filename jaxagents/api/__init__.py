@@ -1,0 +1,1 @@
+"""What `jaxagents` offers to Python programs. The commands call the same."""

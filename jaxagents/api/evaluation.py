@@ -1,0 +1,118 @@
+"""Loading a trained policy, and measuring it."""
+
+import functools
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from jaxagents.config.flags import PLAYING_FLAGS
+from jaxagents.config.load import load_settings, with_seed
+from jaxagents.config.settings import RunSettings
+from jaxagents.env.adapters.base_env_source import BaseEnvSource
+from jaxagents.env.builtin import pictures
+from jaxagents.env.builtin.environment import BuiltinEnvironment
+from jaxagents.env.builtin.task import Task
+from jaxagents.errors import ConfigError, JaxAgentsError
+from jaxagents.run import sources
+from jaxagents.run.folder import write_atomically
+from jaxagents.run.model_player import TrainedPolicy
+from jaxagents.run.take import Cast, Take
+
+_REAL_TIME = {"time_scale": 1, "capture_frame_rate": 0, "target_frame_rate": 60}
+_MOST_FRAMES = 300
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The `returns` of whole episodes: an agent's own rewards plus its group's."""
+
+    behavior: str
+    returns: np.ndarray
+
+    @property
+    def mean(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Student's 95% interval of the mean, as if the episodes were independent. With one episode it is NaN."""
+        count = len(self.returns)
+        margin = special.stdtrit(count - 1, 0.975) * self.returns.std(ddof=1) / count**0.5 if count > 1 else math.nan
+        return self.mean - float(margin), self.mean + float(margin)
+
+    def __repr__(self) -> str:
+        low, high = self.interval
+        spread = f" (95% interval: {low:.3f} to {high:.3f})" * (len(self.returns) > 1)
+        return f"{self.behavior}. Episodes: {len(self.returns)}. Mean return: {self.mean:.3f}{spread}."
+
+
+def load_policy(
+    path: str | os.PathLike[str], behavior: str | None = None, *, deterministic: bool = False, seed: int = 0
+) -> TrainedPolicy:
+    """From a run's folder, a checkpoint, or an ONNX file, ours or ML-Agents'. `behavior` chooses in a folder."""
+    return Cast(Path(path), functools.partial(TrainedPolicy, deterministic=deterministic, seed=seed)).only(behavior)
+
+
+def evaluate(
+    policy: str | os.PathLike[str],
+    env: Any = None,
+    episodes: int = 100,
+    *,
+    behavior: str | None = None,
+    deterministic: bool = False,
+    realtime: bool = False,
+    gif: str | os.PathLike[str] | None = None,
+    **flags: Any,
+) -> Evaluation:
+    """Plays the first `episodes` that begin. If it is stopped, the result is of those that have ended.
+
+    Args:
+        policy: As for `load_policy`. In a run's folder, each behavior plays its own model.
+        env: As for `learn`.
+        episodes: How many.
+        behavior: Which to measure, if there are several. `Name?team=1` measures one team.
+        deterministic: Acts without sampling.
+        realtime: Runs Unity at its normal speed.
+        gif: For a built-in task, where to write a film of one more episode.
+        **flags: Those of `learn` that concern the environment, such as `seed` or `no_graphics`.
+    """
+    if unknown := sorted(set(flags) - set(PLAYING_FLAGS)):
+        raise ConfigError(f"evaluate has no option {unknown[0]!r}. Its flags are: {', '.join(PLAYING_FLAGS)}.")
+    env, flags = sources.settle_environment(env, (_REAL_TIME if realtime else {}) | flags)
+    settings = with_seed(load_settings({}, flags))
+    sources.mention_unused(settings, env, set(flags))
+    load = functools.partial(TrainedPolicy, deterministic=deterministic, seed=settings.env_settings.seed)
+    cast, filmed = Cast(Path(policy), load), gif and _task_to_film(settings, env, Path(gif))
+    take = Take(cast, behavior, episodes, keep_observations=False)
+    with sources.open_source(settings, env, set(flags), logs=None) as source:
+        take.play(source, settings)
+    if not (recording := take.recording()) or not len(recording.returns):
+        raise JaxAgentsError("No episode ended, so there is no return. Let it play for longer.")
+    if gif and filmed:
+        _film(filmed, Take(cast, behavior, 1, keep_observations=False), settings, Path(gif))
+    return Evaluation(take.behavior or "", recording.returns)
+
+
+def _task_to_film(settings: RunSettings, env: Any, path: Path) -> Task:
+    scene = sources.builtin_scene(settings, env)
+    if not scene or not pictures.can_draw(scene.task):
+        raise ConfigError("Only a built-in task can be filmed, with --env builtin:TASK. Watch Unity with --realtime.")
+    if path.suffix.lower() != ".gif":
+        raise ConfigError(f"The film is a GIF, so its name must end in .gif, unlike {path}.")
+    return scene.task
+
+
+def _film(task: Task, take: Take, settings: RunSettings, path: Path) -> None:
+    env, frames = BuiltinEnvironment(task, settings.env_settings.seed), []
+
+    def shoot() -> bool:
+        frames.append(pictures.picture(task, env.first_arena()))
+        return len(frames) > _MOST_FRAMES
+
+    take.play(BaseEnvSource(env), settings, shoot)
+    write_atomically(path, pictures.gif(frames[:-1]))  # By the last, the arena has begun again.

@@ -1,0 +1,71 @@
+"""What training leaves behind, and what can be done with it."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxagents.api.evaluation import Evaluation
+from jaxagents.config.block import suggestion
+from jaxagents.errors import JaxAgentsError
+from jaxagents.run import curves, statistics
+from jaxagents.run.checkpoint import Checkpoint
+from jaxagents.run.folder import RunFolder
+from jaxagents.run.saving import export
+from jaxagents.run.tensorboard import read_summaries
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """What a call to `learn` left behind. Where a method takes a `behavior`, a run with only one needs none.
+
+    Attributes:
+        folder: The run's results.
+        steps: How many steps each behavior has taken, earlier sittings included.
+        models: Each behavior's ONNX file. Inference writes none.
+    """
+
+    folder: Path
+    steps: dict[str, int]
+    models: dict[str, Path]
+    _resume: Callable[[int | None], "Run"] = field(repr=False, compare=False)
+    _evaluate: Callable[..., Evaluation] = field(repr=False, compare=False)
+
+    def metrics(self, behavior: str | None = None) -> dict[str, np.ndarray]:
+        """Every summary so far, as columns: `step`, and each TensorBoard tag. `pandas.DataFrame` takes it."""
+        return curves.as_table(read_summaries(RunFolder(self.folder).behavior(self._one(behavior))))
+
+    def plot(self, *tags: str) -> Any:
+        """A Matplotlib figure with a panel for each tag, by default the reward, and a curve for each behavior."""
+        tables = {name: self.metrics(name) for name in self.steps}
+        known = {tag for table in tables.values() for tag in table} - {curves.STEP}
+        panels = {}
+        for tag in tags or [statistics.GROUP_REWARD if statistics.GROUP_REWARD in known else statistics.REWARD]:
+            if tag not in known:
+                fix = suggestion(tag, known) or " See metrics() for the tags, or lower summary_freq if it has none."
+                raise JaxAgentsError(f"The run has no values of {tag!r}.{fix}")
+            panels[tag] = [(name, each[curves.STEP], each[tag][None]) for name, each in tables.items() if tag in each]
+        return curves.plot(panels)
+
+    def evaluate(self, episodes: int = 100, **options: Any) -> Evaluation:
+        """Plays the run's models where it trained. The `options` are those of `jaxagents.evaluate`."""
+        return self._evaluate(episodes=episodes, **options)
+
+    def export(self, path: str | os.PathLike[str], behavior: str | None = None) -> Path:
+        """Writes the latest checkpoint's model."""
+        export(Checkpoint.read(RunFolder(self.folder).latest(self._one(behavior))), Path(path))
+        return Path(path)
+
+    def resume(self, steps: int | None = None) -> "Run":
+        """Trains on in the same folder: for so many more steps of each behavior, or else up to `max_steps`."""
+        return self._resume(steps)
+
+    def _one(self, behavior: str | None) -> str:
+        if behavior is None and len(self.steps) == 1:
+            return next(iter(self.steps))
+        if behavior not in self.steps:
+            raise JaxAgentsError(f"Choose a behavior of the run: {', '.join(self.steps) or 'it has none'}.")
+        return behavior

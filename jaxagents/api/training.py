@@ -1,0 +1,118 @@
+"""`learn`, which the command line calls too."""
+
+import contextlib
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+
+from jaxagents.api.evaluation import Evaluation, evaluate
+from jaxagents.api.results import Run
+from jaxagents.config.behavior import BehaviorSettings
+from jaxagents.config.flags import PLAYING_FLAGS
+from jaxagents.config.load import Config, load_settings, with_seed
+from jaxagents.config.settings import RunSettings
+from jaxagents.config.yaml_file import dump_yaml
+from jaxagents.env.builtin import find_task
+from jaxagents.errors import ConfigError
+from jaxagents.log import logger
+from jaxagents.run import devices, players, sources, start
+from jaxagents.run.checkpoint import Checkpoint
+from jaxagents.run.device_driver import drive_on_device, obstacle_to_device
+from jaxagents.run.folder import RunFolder
+from jaxagents.run.host_driver import HostDriver
+from jaxagents.run.preflight import require_demonstrations
+from jaxagents.run.session import Session
+from jaxagents.run.sources import Given
+from jaxagents.run.statistics import Callback
+
+
+def learn(config: Config = None, env: Any = None, *, callbacks: Iterable[Callback] = (), **flags: Any) -> Run:
+    """Trains until every behavior is past its `max_steps`, Unity stops, or Ctrl-C is pressed; then saves and exports.
+
+    Args:
+        config: An ML-Agents config, as a path, a mapping or `RunSettings`. Without one, a built-in task uses its tuned
+            config and anything else PPO's defaults.
+        env: What `--env` takes; a `Task`; or a `BaseEnv`, Gymnasium or PettingZoo environment, which is left open.
+            Without one, the config's `env_path`, or else the Editor.
+        callbacks: Each is called with every `Summary`. One that returns True stops the run.
+        **flags: The command line's flags by their YAML keys, such as `run_id="first"` or `resume=True`.
+
+    Raises:
+        JaxAgentsError: With a message for the user. Whatever was learnt until then has been saved.
+    """
+    env, flags = sources.settle_environment(env, flags)
+    settings = with_seed(load_settings(sources.usual_config(flags) if config is None else config, flags))
+    return _train(settings, env, set(flags), [callbacks] if callable(callbacks) else list(callbacks))
+
+
+def _train(settings: RunSettings, env: Given, typed: set[str], callbacks: list[Callback]) -> Run:
+    require_demonstrations(settings)
+    _check_parameters(settings, env)
+    start.require_earlier_run(settings.checkpoint_settings)
+    start.require_free_folder(settings)
+    device = devices.choose_device(settings, typed="device" in typed)
+    if settings.debug:
+        logger.info(f"Resolved settings:\n{dump_yaml(settings.model_dump())}")
+    logger.info(f"Running on {devices.describe(device)}, with seed {settings.env_settings.seed}.")
+
+    # The players close last, so that a slow one cannot hold up the saving.
+    with jax.default_device(device), contextlib.ExitStack() as players_open, Session(settings, callbacks) as session:
+        _drive(session, env, typed, players_open)
+    steps = {name: learner.step for name, learner in session.learners.items()}
+    exported = [name for name, learner in session.learners.items() if not (learner.inference or learner.unexportable)]
+    entries, folder = {name: learner.settings for name, learner in session.learners.items()}, session.folder
+
+    def resume(more: int | None) -> Run:
+        return _train(_continued(settings, entries, folder, more), env, typed, callbacks)
+
+    def play(**options: Any) -> Evaluation:
+        given = settings.env_settings.model_dump() | settings.engine_settings.model_dump()
+        usual = RunSettings().env_settings.model_dump() | RunSettings().engine_settings.model_dump()
+        flags = {key: given[key] for key in PLAYING_FLAGS if key in typed or given[key] != usual[key]}
+        flags["seed"] = (settings.env_settings.seed + 1000) % (1 << 31)  # Other episodes than training began with.
+        return evaluate(folder.path, **{"env": env, **flags, **options})
+
+    models = {name: folder.model(name) for name in exported}
+    return Run(folder=folder.path, steps=steps, models=models, _resume=resume, _evaluate=play)
+
+
+def _continued(
+    settings: RunSettings, entries: dict[str, BehaviorSettings], folder: RunFolder, more: int | None
+) -> RunSettings:
+    """The steps count from the checkpoints, which a later `Run` may have moved."""
+    if more is not None:
+        saved = {name: Checkpoint.read(folder.latest(name), arrays=False).step for name in entries}
+        entries = {
+            name: entry.model_copy(update={"max_steps": saved[name] + int(more)}) for name, entry in entries.items()
+        }
+    flags = settings.checkpoint_settings.model_copy(update={"resume": True, "force": False, "initialize_from": None})
+    return settings.model_copy(update={"behaviors": settings.behaviors | entries, "checkpoint_settings": flags})
+
+
+def _drive(session: Session, env: Given, typed: set[str], players_open: contextlib.ExitStack) -> None:
+    settings = session.settings
+    sources.mention_unused(settings, env, typed)
+    if scene := sources.builtin_scene(settings, env):
+        if not (obstacle := obstacle_to_device(scene, settings)):
+            return drive_on_device(session, scene)
+        logger.info(f"A run with {obstacle} does not compile together with its task, so this steps it from Python.")
+    source = players_open.enter_context(sources.open_source(settings, env, typed, session.folder.logs))
+    HostDriver(session, source, 1 if sources.in_process(settings, env) else settings.env_settings.num_envs).run()
+
+
+def _check_parameters(settings: RunSettings, env: Given) -> None:
+    names = settings.environment_parameters or {}
+    scene, task = (
+        sources.builtin_scene(settings, env),
+        env is None and players.task_name(settings.env_settings.env_path),
+    )
+    if names and sources.in_process(settings, env) and not (scene or getattr(env, "takes_parameters", False)):
+        raise ConfigError(
+            "This environment cannot be sent environment_parameters. Remove them from the config, or pass a build's "
+            "path, a UnityEnvironment or a task."
+        )
+    played = scene.task if scene else task and find_task(task)
+    if played and (unknown := ", ".join(name for name in names if name not in played.parameters)):
+        known = ", ".join(played.parameters) or "none"
+        logger.warning(f"No effect on {task or type(played).__name__}: {unknown}. Its parameters: {known}.")

@@ -1,0 +1,170 @@
+"""A user's own trainer, signal, encoder and callback."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import jaxagents
+from jaxagents import ConfigError, JaxAgentsError
+from jaxagents.__main__ import main
+from jaxagents.algos import PPO, SAC
+from jaxagents.env.source import Report
+from jaxagents.nets import MLP
+from jaxagents.run.checkpoint import Checkpoint
+from tests.run.test_host_driver import TINY, drive, steps
+from tests.support import onnx_session, scalars
+from tests.test_commands import failure, write
+
+pytestmark = pytest.mark.usefixtures("forget_registrations")
+PLAIN_DESCENT = optax.scale(1.0)
+PLUGIN = """
+import json
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import optax
+
+import jaxagents
+from jaxagents.algos import PPO, Signal
+
+@jaxagents.register("steady")
+@dataclass(frozen=True)
+class Steady(PPO):
+    optimizer: optax.GradientTransformation = optax.scale_by_rms()
+    weight: float = 0.1
+
+    def actor_loss(self, policy, batch, coefficients):
+        loss, metrics = super().actor_loss(policy, batch, coefficients)
+        return loss + self.weight * jnp.mean(policy.log_prob(batch.action)), metrics | {"Mine/Weight": self.weight}
+
+@jaxagents.register("alive")
+@dataclass(frozen=True)
+class Alive(Signal):
+    bonus: float
+
+    def reward(self, state, batch, strength):
+        return strength * self.bonus * batch.valid
+
+@jaxagents.register("lines")
+def write_line(summary):
+    with open("lines.json", "a") as file:
+        print(json.dumps(summary._asdict()), file=file)
+"""
+
+
+def test_a_plugin_trains_over_grpc_from_the_command_line_logs_resumes_and_exports(port, capsys):
+    Path("mine.py").write_text(PLUGIN)
+    entry = {
+        **TINY,
+        "trainer_type": "steady",
+        "max_steps": 250,
+        "reward_signals": {"alive": {"bonus": 2, "strength": 3}},
+    }
+    entry["hyperparameters"] = TINY["hyperparameters"] | {"weight": "5e-1"}
+    assert "should be one of ppo, sac, poca" in failure(capsys, "check", write({"behaviors": {"Basic": entry}}))
+    command = [
+        "train",
+        "c.yaml",
+        "--plugin",
+        "mine.py",
+        "--env",
+        "player:Basic",
+        "--base-port",
+        str(port),
+        "--seed",
+        "0",
+    ]
+    main(command)
+    write({"behaviors": {"Basic": entry | {"max_steps": 450}}})
+    main([*command, "--resume"])
+    assert scalars("results/ppo/Basic", "Mine/Weight") == dict.fromkeys((100, 200, 400), 0.5)
+    paid = list(scalars("results/ppo/Basic", "Policy/Alive Reward").values())
+    assert min(paid) >= 3 * 6 and [
+        json.loads(line)["step"] for line in Path("lines.json").read_text().splitlines()
+    ] == [100, 200, 300, 400]
+    arrays = Checkpoint.read(Path("results/ppo/Basic/checkpoint.safetensors")).arrays
+    assert any(name.startswith("opt_state/nu") for name in arrays) and "opt_state/count" not in arrays
+    main(["check", "results/ppo/Basic.onnx"])
+    entry["hyperparameters"]["weight"] = "heavy"
+    assert "weight is 'heavy', but should be a number" in failure(
+        capsys, "check", write({"behaviors": {"A": entry}}), "--plugin", "mine"
+    )
+    assert "neither a file nor a module" in failure(capsys, "check", "c.yaml", "--plugin", "mien.py")
+
+
+class Fourier(nn.Module):
+    features: int
+
+    @nn.compact
+    def __call__(self, values):
+        return jnp.sin(nn.Dense(self.features)(values))
+
+
+def train(**flags):
+    entry = {**TINY, "trainer_type": "own", "hyperparameters": {"batch_size": 16, "buffer_size": 64}}
+    polls = [[Report(0, {"A?team=0": steps([0, 1, 2, 3], 1.0)})]] * 21
+    return drive(polls, config={"default_settings": entry}, **flags)[0].learners["A"]
+
+
+def test_an_encoder_without_an_onnx_form_trains_and_resumes_and_is_refused_export_by_name(capsys):
+    jaxagents.register("own")(
+        type("Own", (SAC,), {"encoder": staticmethod(lambda sensor, features: Fourier(features))})
+    )
+    learner = train()
+    assert learner.gradient_steps and "encoders_0" in learner.state.critic["value"]["body"]
+    assert "write no model. A layer of class Fourier" in capsys.readouterr().err and not list(Path().rglob("*.onnx"))
+    assert train(resume=True).step == 2 * learner.step
+    assert "class Fourier cannot be exported" in failure(capsys, "export", "results/ppo")
+
+
+def test_an_encoder_of_our_layers_exports_and_an_act_of_the_users_does_not(capsys):
+    jaxagents.register("own")(
+        type("Own", (PPO,), {"encoder": staticmethod(lambda sensor, size: MLP((5, size), "tanh"))})
+    )
+    learner, obs = train(), np.linspace(-9, 9, 20, dtype=np.float32)[:, None]
+    feed = {"obs_0": obs, "action_masks": np.ones((20, 3), np.float32)}
+    (chosen,) = onnx_session("results/ppo/A.onnx").run(["deterministic_discrete_actions"], feed)
+    acted = learner.algorithm.actor.run(learner.state.policy, [obs], np.zeros((20, 3), bool))
+    assert chosen.tolist() == acted.distribution.mode().discrete.tolist() and len(set(chosen[:, 0])) > 1
+    assert "needs your own" in failure(capsys, "export", "results/ppo")
+
+    jaxagents.register("own")(type("Own", (PPO,), {"act": lambda *given: PPO.act(*given)}))
+    assert "Own has its own act" in train(force=True).unexportable
+    with pytest.raises(JaxAgentsError, match="Own has its own act"):
+        jaxagents.load_policy("results/ppo/A")
+
+
+def test_a_field_of_the_users_is_swept():
+    @jaxagents.register("own")
+    @dataclasses.dataclass(frozen=True)
+    class Pulled(PPO):
+        optimizer: optax.GradientTransformation = PLAIN_DESCENT
+        pull: float = 0.0
+
+        def loss(self, params, state, batch, coefficients):
+            return self.pull * jnp.sum(params["actor"]["head"]["log_std"]), {}
+
+    hyperparameters = {"batch_size": 24, "buffer_size": 24, "learning_rate": 0.1, "learning_rate_schedule": "constant"}
+    entry = {**TINY, "trainer_type": "own", "hyperparameters": hyperparameters, "max_steps": 48}
+    result = jaxagents.sweep({"default_settings": entry}, "builtin:3DBall", {"pull": [1, -2]})
+    np.testing.assert_allclose(
+        jax.device_get(result.states.policy.params["head"]["log_std"]), [[-0.6] * 2, [1.2] * 2], rtol=1e-5
+    )
+    assert [line.get_label() for line in result.plot().axes[0].lines] == ["pull 1", "pull -2"]
+
+
+def test_what_cannot_be_registered_is_refused():
+    for name, kind, words in (
+        ("ppo", PPO, "a name of your own"),
+        ("own", dict, "must be a subclass"),
+        ("own", type("Plain", (PPO,), {"__annotations__": {"weight": float}, "weight": 1.0}), "put @dataclass"),
+    ):
+        with pytest.raises(ConfigError, match=words):
+            jaxagents.register(name)(kind)

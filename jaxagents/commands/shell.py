@@ -38,7 +38,7 @@ def prepare_jax() -> None:
     """Imports the trainer, set up for a process of its own."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Unity renders on the same card.
     if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)  # Otherwise each of the compiler's threads keeps what it has freed.
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 4)  # Otherwise each of the compiler's threads keeps what it has freed.
     import_safely("jaxagents.api.training")
     import jax
 

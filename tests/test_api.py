@@ -46,6 +46,15 @@ def test_a_run_gives_its_metrics_plots_exports_evaluates_and_trains_on():
     assert len(run.evaluate(7).returns) == 7
 
 
+def test_a_run_is_evaluated_with_its_parameters_and_a_sitting_without_an_update_says_so(capsys):
+    settings = config("3DBall", max_steps=100) | {"environment_parameters": {"gravity": 0}}
+    run = jaxagents.learn(settings, "builtin:3DBall", seed=0)
+    assert run.evaluate(2).mean > 99 > run.evaluate(2, environment_parameters={}).mean
+    assert "learnt nothing" not in capsys.readouterr().err
+    run.resume(5)
+    assert "learnt nothing" in capsys.readouterr().err
+
+
 def test_metrics_hide_what_a_resumed_run_went_back_on():
     run = jaxagents.learn(config(checkpoint_interval=100), "builtin:Basic", seed=0)
     for path in run.folder.glob("Basic/*.safetensors"):
@@ -148,6 +157,8 @@ def test_after_one_update_a_vmapped_seed_is_the_same_seed_alone(trainer):
         ("builtin:Basic", {"learning_rat": [1]}, "Did you mean 'learning_rate'"),
         ("builtin:Basic", {"reward_signals.rnd.gamma": [1]}, "have no reward_signals.rnd"),
         ("builtin:Basic", {"beta": []}, "beta has no values"),
+        ("builtin:Basic", {"seed": [1, 2]}, "as seeds="),
+        ("builtin:Basic", {"buffer_size": [10**12]}, "Full buffers would take"),
         ("builtin:SoccerTwos", {}, "cannot compile teams or groups"),
         ("player:Basic", {}, "must be 'builtin:TASK' or a Task"),
     ],

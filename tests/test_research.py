@@ -160,11 +160,26 @@ def test_a_field_of_the_users_is_swept():
     assert [line.get_label() for line in result.plot().axes[0].lines] == ["pull 1", "pull -2"]
 
 
+def subclass(**defaults):
+    fields = [(name, type(value), value) for name, value in defaults.items()]
+    return dataclasses.make_dataclass("Own", fields, bases=(PPO,), frozen=True)
+
+
+def test_a_field_named_like_a_hyperparameter_changes_its_default_and_keeps_its_range():
+    jaxagents.register("own")(subclass(lambd=0.5))
+    assert jaxagents.RunSettings(default_settings={"trainer_type": "own"}).default_settings.hyperparameters.lambd == 0.5
+    with pytest.raises(ConfigError, match="less than or equal to 1"):
+        jaxagents.RunSettings(default_settings={"trainer_type": "own", "hyperparameters": {"lambd": 2}})
+
+
 def test_what_cannot_be_registered_is_refused():
     for name, kind, words in (
         ("ppo", PPO, "a name of your own"),
         ("own", dict, "must be a subclass"),
         ("own", type("Plain", (PPO,), {"__annotations__": {"weight": float}, "weight": 1.0}), "put @dataclass"),
+        ("own", type("Bare", (PPO,), {"optimizer": PLAIN_DESCENT}), "optimizer is a field, so it needs a type"),
+        ("own", subclass(optimizer=optax.adam(1e-3)), "would climb the loss"),
+        ("own", subclass(gamma=0.9), "name of another setting"),
     ):
         with pytest.raises(ConfigError, match=words):
             jaxagents.register(name)(kind)

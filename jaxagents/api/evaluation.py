@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,13 @@ from jaxagents.env.builtin import pictures
 from jaxagents.env.builtin.environment import BuiltinEnvironment
 from jaxagents.env.builtin.task import Task
 from jaxagents.errors import ConfigError, JaxAgentsError
+from jaxagents.log import logger
 from jaxagents.run import sources
 from jaxagents.run.folder import write_atomically
 from jaxagents.run.model_player import TrainedPolicy
 from jaxagents.run.take import Cast, Take
 
-_REAL_TIME = {"time_scale": 1, "capture_frame_rate": 0, "target_frame_rate": 60}
+REAL_TIME = {"time_scale": 1, "capture_frame_rate": 0, "target_frame_rate": 60}
 _MOST_FRAMES = 300
 
 
@@ -67,6 +69,7 @@ def evaluate(
     deterministic: bool = False,
     realtime: bool = False,
     gif: str | os.PathLike[str] | None = None,
+    environment_parameters: Mapping[str, Any] | None = None,
     **flags: Any,
 ) -> Evaluation:
     """Plays the first `episodes` that begin. If it is stopped, the result is of those that have ended.
@@ -79,12 +82,17 @@ def evaluate(
         deterministic: Acts without sampling.
         realtime: Runs Unity at its normal speed.
         gif: For a built-in task, where to write a film of one more episode.
+        environment_parameters: Constants and samplers, as in a config.
         **flags: Those of `learn` that concern the environment, such as `seed` or `no_graphics`.
     """
     if unknown := sorted(set(flags) - set(PLAYING_FLAGS)):
         raise ConfigError(f"evaluate has no option {unknown[0]!r}. Its flags are: {', '.join(PLAYING_FLAGS)}.")
-    env, flags = sources.settle_environment(env, (_REAL_TIME if realtime else {}) | flags)
-    settings = with_seed(load_settings({}, flags))
+    env, flags = sources.settle_environment(env, flags)
+    config = {"environment_parameters": environment_parameters}
+    settings = with_seed(load_settings(config, (REAL_TIME if realtime else {}) | flags))
+    sources.check_parameters(settings, env)
+    if realtime and sources.in_process(settings, env):
+        logger.warning("realtime has no effect: only a build or the Editor is told its speed.")
     sources.mention_unused(settings, env, set(flags))
     load = functools.partial(TrainedPolicy, deterministic=deterministic, seed=settings.env_settings.seed)
     cast, filmed = Cast(Path(policy), load), gif and _task_to_film(settings, env, Path(gif))
@@ -94,7 +102,7 @@ def evaluate(
     if not (recording := take.recording()) or not len(recording.returns):
         raise JaxAgentsError("No episode ended, so there is no return. Let it play for longer.")
     if gif and filmed:
-        _film(filmed, Take(cast, behavior, 1, keep_observations=False), settings, Path(gif))
+        _film(filmed, Take(Cast(Path(policy), load), behavior, 1, keep_observations=False), settings, Path(gif))
     return Evaluation(take.behavior or "", recording.returns)
 
 

@@ -3,26 +3,29 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxagents.algos.learning import LearnerState
+from jaxagents.algos.learning import SKIPPED, LearnerState
 from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.config.block import Block
 from jaxagents.config.load import Config, load_settings
 from jaxagents.env.builtin.task import Scene
 from jaxagents.env.source import split_team
 from jaxagents.errors import ConfigError
+from jaxagents.log import logger
 from jaxagents.run import curves, devices, sources, statistics
 from jaxagents.run.assemble import Recipe, assemble, coefficients_at
+from jaxagents.run.budget import Demand, require_room
 from jaxagents.run.curriculum import Curriculum
 from jaxagents.run.demonstrations import load_demonstrations
-from jaxagents.run.device_driver import obstacle_to_device
+from jaxagents.run.device_driver import obstacle_to_device, warn_of_short_rollouts
 from jaxagents.run.device_programs import program_for
+from jaxagents.run.device_rollout import DeviceProgram
 from jaxagents.run.seeds import key_for
 from jaxagents.run.stop_request import StopRequest
 
@@ -46,9 +49,7 @@ class Sweep:
     def plot(self) -> Any:
         """A Matplotlib figure with the mean and the range over seeds, for each choice of the other settings."""
         columns = {key: values for key, values in self.settings.items() if key != "seed"}
-        labels = np.array(
-            [", ".join(f"{k} {v[run]:g}" for k, v in columns.items()) for run in range(len(self.returns))]
-        )
+        labels = np.array([", ".join(f"{k} {v[run]}" for k, v in columns.items()) for run in range(len(self.returns))])
         lines = [(label or "all seeds", self.steps, self.returns[labels == label]) for label in dict.fromkeys(labels)]
         return curves.plot({statistics.REWARD: lines})
 
@@ -58,7 +59,7 @@ def sweep(
     env: Any,
     grid: Mapping[str, Sequence[float]] | None = None,
     *,
-    seeds: Sequence[int] = (0,),
+    seeds: Sequence[int] | None = None,
     num_areas: int | None = None,
     device: str | None = None,
 ) -> Sweep:
@@ -69,7 +70,7 @@ def sweep(
         env: `builtin:TASK`, or a `Task`.
         grid: Values for continuous settings. A key is a hyperparameter, such as `learning_rate`, or a dotted path in
             the behavior's settings, such as `reward_signals.extrinsic.gamma`.
-        seeds: Each gives the run that `learn` would, up to rounding.
+        seeds: Each gives the run that `learn` would, up to rounding. By default, the config's, or else 0.
         num_areas: Multiplies each run's agents.
         device: As for `learn`.
     """
@@ -83,6 +84,12 @@ def sweep(
     ((name, spec),) = ((split_team(team)[0], spec) for team, spec in scene.task.behaviors.items())
     if not (entry := settings.behaviors.get(name, settings.default_settings)):
         raise ConfigError(f"The config has no entry for behavior {name!r}. Add one under 'behaviors:'.")
+    if entry.init_path or settings.checkpoint_settings.initialize_from or settings.checkpoint_settings.resume:
+        raise ConfigError("A sweep starts from random weights. Remove init_path, initialize_from and resume.")
+    seeds = [max(settings.env_settings.seed, 0)] if seeds is None else seeds
+    if "seed" in (grid or {}) or not all(isinstance(s, int | np.integer) and s >= 0 for s in np.ravel(seeds)):
+        raise ConfigError("Give the seeds as seeds=[...], in whole numbers from 0.")
+    sources.check_parameters(settings, env)
 
     grid = {key: np.ravel(values).tolist() for key, values in {**(grid or {}), "seed": seeds}.items()}
     runs = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
@@ -92,7 +99,10 @@ def sweep(
     recipes = [assemble(name, spec, each) for each in entries]
     seeded = [load_settings(settings, {"seed": run["seed"]}) for run in runs]
     with jax.default_device(devices.choose_device(settings, typed="device" in flags)):
-        start, iterate, rows = _compile(scene, recipes, entries)
+        start, iterate, program = _compile(scene, recipes, entries)
+        demand, rows = Demand(name, program.algorithm, program.pace, entry.max_steps, program.agents), program.rows
+        require_room([demand] * len(runs), on_device=True)
+        warn_of_short_rollouts(name, program)
         keys = [[key_for(run["seed"], name, purpose, 0) for run in runs] for purpose in ("init", "play")]
         samplers = [scene.samplers(Curriculum(each, [], announce=False).describe()) for each in seeded]
         states, plays = start(*map(_stack, keys), _stack(samplers))
@@ -104,9 +114,12 @@ def sweep(
                 states, plays, total = iterate(states, plays, _stack(given), demonstrations)
                 totals.append(np.asarray(total))
     if not totals:
-        raise ConfigError(f"Nothing was learnt: one rollout takes {rows} steps, and max_steps is {entry.max_steps}.")
+        cause = "it was interrupted" if steps else f"one rollout takes {rows} steps, and max_steps is {entry.max_steps}"
+        raise ConfigError(f"Nothing was learnt: {cause}.")
     firsts = np.arange(0, len(totals), max(1, entry.summary_freq // rows))
-    sums, counts = np.moveaxis(np.add.reduceat(totals, firsts), -1, 0)
+    sums, counts, skipped = np.moveaxis(np.add.reduceat(totals, firsts), -1, 0)
+    for run in np.flatnonzero(skipped.any(axis=0)):
+        logger.warning(f"The run with {runs[run]} skipped {skipped[:, run].sum():.0f} gradient steps, not finite.")
     return Sweep(
         settings={key: np.array([run[key] for run in runs]) for key in grid},
         steps=rows * np.append(firsts[1:], len(totals)),
@@ -129,8 +142,8 @@ def _changed(entry: BehaviorSettings, changes: Mapping[str, Any]) -> BehaviorSet
     return BehaviorSettings.model_validate(Block.of(values))
 
 
-def _compile(scene: Scene, recipes: list[Recipe], entries: list[BehaviorSettings]) -> tuple[Callable, Callable, int]:
-    """The two functions of all runs, and the steps in a rollout. An algorithm's own floats are swept too."""
+def _compile(scene: Scene, recipes: list[Recipe], entries: list[BehaviorSettings]) -> tuple[Any, Any, DeviceProgram]:
+    """The two functions of all runs, and the first run's program. An algorithm's own floats are swept too."""
     algorithm, _, pace = recipes[0]
     floats = [field.name for field in dataclasses.fields(algorithm) if type(getattr(algorithm, field.name)) is float]
     own = _stack([{key: np.float32(getattr(recipe.algorithm, key)) for key in floats} for recipe in recipes])
@@ -143,22 +156,19 @@ def _compile(scene: Scene, recipes: list[Recipe], entries: list[BehaviorSettings
     if len(shapes) > 1:
         raise ConfigError("The grid changes the program itself, as sizes and paces do. Sweep once for each of those.")
 
+    def program(own: Any) -> DeviceProgram:
+        return program_for(scene, dataclasses.replace(algorithm, **own), pace, entries[0].max_steps)
+
     def start(own: Any, init_key: jax.Array, play_key: jax.Array, samplers: Any) -> Any:
-        program = program_for(scene, dataclasses.replace(algorithm, **own), pace)
-        return program.algorithm.init(init_key), program.start(play_key, samplers)
+        return program(own).algorithm.init(init_key), program(own).start(play_key, samplers)
 
     def iterate(own: Any, state: LearnerState, play: Any, *given: Any) -> Any:
-        state, play, trace, _ = program_for(scene, dataclasses.replace(algorithm, **own), pace).iterate(
-            state, play, *given
-        )
-        return state, play, jax.numpy.stack([trace.totals.reward.sum(where=trace.ended), trace.ended.sum()])
+        state, play, trace, metrics = program(own).iterate(state, play, *given)
+        totals = trace.totals.reward.sum(where=trace.ended), trace.ended.sum(), metrics[SKIPPED]
+        return state, play, jax.numpy.stack(totals)
 
     compiled = jax.jit(jax.vmap(start)), jax.jit(jax.vmap(iterate, (0, 0, 0, 0, None)), donate_argnums=2)
-    return (
-        functools.partial(compiled[0], own),
-        functools.partial(compiled[1], own),
-        program_for(scene, algorithm, pace).rows,
-    )
+    return functools.partial(compiled[0], own), functools.partial(compiled[1], own), program({})
 
 
 def _stack(trees: Sequence[Any]) -> Any:

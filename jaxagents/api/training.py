@@ -6,17 +6,15 @@ from typing import Any
 
 import jax
 
-from jaxagents.api.evaluation import Evaluation, evaluate
+from jaxagents.api.evaluation import REAL_TIME, Evaluation, evaluate
 from jaxagents.api.results import Run
 from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.config.flags import PLAYING_FLAGS
 from jaxagents.config.load import Config, load_settings, with_seed
 from jaxagents.config.settings import RunSettings
 from jaxagents.config.yaml_file import dump_yaml
-from jaxagents.env.builtin import find_task
-from jaxagents.errors import ConfigError
 from jaxagents.log import logger
-from jaxagents.run import devices, players, sources, start
+from jaxagents.run import devices, sources, start
 from jaxagents.run.checkpoint import Checkpoint
 from jaxagents.run.device_driver import drive_on_device, obstacle_to_device
 from jaxagents.run.folder import RunFolder
@@ -48,7 +46,7 @@ def learn(config: Config = None, env: Any = None, *, callbacks: Iterable[Callbac
 
 def _train(settings: RunSettings, env: Given, typed: set[str], callbacks: list[Callback]) -> Run:
     require_demonstrations(settings)
-    _check_parameters(settings, env)
+    sources.check_parameters(settings, env)
     start.require_earlier_run(settings.checkpoint_settings)
     start.require_free_folder(settings)
     device = devices.choose_device(settings, typed="device" in typed)
@@ -62,6 +60,7 @@ def _train(settings: RunSettings, env: Given, typed: set[str], callbacks: list[C
     steps = {name: learner.step for name, learner in session.learners.items()}
     exported = [name for name, learner in session.learners.items() if not (learner.inference or learner.unexportable)]
     entries, folder = {name: learner.settings for name, learner in session.learners.items()}, session.folder
+    samplers = {name: sampler.model_dump() for name, sampler in session.curriculum.samplers.items()}
 
     def resume(more: int | None) -> Run:
         return _train(_continued(settings, entries, folder, more), env, typed, callbacks)
@@ -71,7 +70,8 @@ def _train(settings: RunSettings, env: Given, typed: set[str], callbacks: list[C
         usual = RunSettings().env_settings.model_dump() | RunSettings().engine_settings.model_dump()
         flags = {key: given[key] for key in PLAYING_FLAGS if key in typed or given[key] != usual[key]}
         flags["seed"] = (settings.env_settings.seed + 1000) % (1 << 31)  # Other episodes than training began with.
-        return evaluate(folder.path, **{"env": env, **flags, **options})
+        flags = {key: value for key, value in flags.items() if not (options.get("realtime") and key in REAL_TIME)}
+        return evaluate(folder.path, **{"env": env, "environment_parameters": samplers, **flags, **options})
 
     models = {name: folder.model(name) for name in exported}
     return Run(folder=folder.path, steps=steps, models=models, _resume=resume, _evaluate=play)
@@ -99,20 +99,3 @@ def _drive(session: Session, env: Given, typed: set[str], players_open: contextl
         logger.info(f"A run with {obstacle} does not compile together with its task, so this steps it from Python.")
     source = players_open.enter_context(sources.open_source(settings, env, typed, session.folder.logs))
     HostDriver(session, source, 1 if sources.in_process(settings, env) else settings.env_settings.num_envs).run()
-
-
-def _check_parameters(settings: RunSettings, env: Given) -> None:
-    names = settings.environment_parameters or {}
-    scene, task = (
-        sources.builtin_scene(settings, env),
-        env is None and players.task_name(settings.env_settings.env_path),
-    )
-    if names and sources.in_process(settings, env) and not (scene or getattr(env, "takes_parameters", False)):
-        raise ConfigError(
-            "This environment cannot be sent environment_parameters. Remove them from the config, or pass a build's "
-            "path, a UnityEnvironment or a task."
-        )
-    played = scene.task if scene else task and find_task(task)
-    if played and (unknown := ", ".join(name for name in names if name not in played.parameters)):
-        known = ", ".join(played.parameters) or "none"
-        logger.warning(f"No effect on {task or type(played).__name__}: {unknown}. Its parameters: {known}.")

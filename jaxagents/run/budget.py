@@ -1,51 +1,60 @@
 """Whether the buffers will fit in memory once they are full."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
+from typing import NamedTuple
 
+import jax.numpy as jnp
 import psutil
 
+from jaxagents.algos.algorithm import Algorithm
 from jaxagents.errors import ConfigError
 from jaxagents.log import logger
-from jaxagents.run.learner import Learner
+from jaxagents.run.assemble import Pace
 from jaxagents.run.store import Store
 
 
-def buffer_rows(learner: Learner, agents: int) -> int:
-    """The buffer, and a trajectory of every agent: these are open, or close together and overshoot it.
+class Demand(NamedTuple):
+    """What decides the size of one behavior's buffer."""
 
-    An episode's last observation takes a row of its own, and a quarter more covers episodes of four steps.
-    """
-    pace = learner.pace
-    return min(pace.buffer_size, learner.settings.max_steps) * 5 // 4 + agents * (pace.time_horizon + 1)
+    name: str
+    algorithm: Algorithm
+    pace: Pace
+    max_steps: int
+    agents: int
 
+    @property
+    def host_rows(self) -> int:
+        """The buffer, and a trajectory of every agent: these are open, or close together and overshoot it.
 
-def require_room(agents: Mapping[Learner, int], on_device: bool) -> None:
-    """Raises if the learners' buffers, with so many agents each, would exceed the machine's memory."""
-    needs = {}
-    for learner, count in agents.items():
-        row_bytes = Store.serving(learner.algorithm).rows.row_bytes
-        copies = 2 if learner.pace.save_replay_buffer else 1  # Saving gathers the rows first.
-        needs[learner] = copies * row_bytes * buffer_rows(learner, count)
+        An episode's last observation takes a row of its own, and a quarter more covers episodes of four steps.
+        """
+        return min(self.pace.buffer_size, self.max_steps) * 5 // 4 + self.agents * (self.pace.time_horizon + 1)
+
+    def bytes(self, on_device: bool) -> int:
+        pace, row_bytes = self.pace, Store.serving(self.algorithm).rows.row_bytes
         if on_device:  # A whole buffer at once, with each next observation again.
-            needs[learner] = 2 * row_bytes * (learner.pace.buffer_size + count * learner.pace.sequence_length)
-    total, (memory, free, *_) = sum(needs.values()), psutil.virtual_memory()
+            rows = pace.buffer_size if self.algorithm.on_policy else min(pace.buffer_size, self.max_steps)
+            return 2 * row_bytes * (rows + self.agents * pace.sequence_length)
+        return (2 if pace.save_replay_buffer else 1) * row_bytes * self.host_rows  # Saving gathers the rows first.
+
+
+def require_room(demands: Sequence[Demand], on_device: bool) -> None:
+    """Raises if the buffers would exceed the memory that holds them: the machine's, or else an accelerator's."""
+    total, (memory, free, *_), holder = sum(d.bytes(on_device) for d in demands), psutil.virtual_memory(), "machine"
+    if on_device and (limit := (jnp.zeros(()).devices().pop().memory_stats() or {}).get("bytes_limit")):
+        memory, free, holder = limit, limit, "device"
     if free < total <= memory:
         logger.warning(
             f"Full buffers will take {total / 2**30:,.1f} GiB, and only {free / 2**30:,.1f} GiB is free now."
         )
     if total > memory:
-        learner = max(needs, key=needs.__getitem__)
-        pace, count = learner.pace, agents[learner]
+        name, _, pace, _, count = largest = max(demands, key=lambda demand: demand.bytes(on_device))
         setting = "buffer_size" if pace.buffer_size > count * pace.time_horizon else "time_horizon, or use fewer agents"
-        parts = (
-            f"up to {buffer_rows(learner, count):,} steps: buffer_size, and time_horizon for each of {count:,} agents"
-        )
+        parts = f"up to {largest.host_rows:,} steps: buffer_size, and time_horizon for each of {count:,} agents"
         if on_device:
-            parts, setting = (
-                f"buffer_size steps, and at least one of each of {count:,} agents",
-                "buffer_size or the areas",
-            )
+            parts = f"buffer_size steps, and at least one of each of {count:,} agents"
+            setting = "buffer_size or the areas"
         raise ConfigError(
-            f"Full buffers would take {total / 2**30:,.1f} GiB, and this machine has {memory / 2**30:,.1f} GiB. "
-            f"Behavior {learner.name!r} holds {parts}. Lower its {setting}."
+            f"Full buffers would take {total / 2**30:,.1f} GiB, and this {holder} has {memory / 2**30:,.1f} GiB. "
+            f"Behavior {name!r} holds {parts}. Lower its {setting}."
         )

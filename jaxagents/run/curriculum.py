@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxagents.config.block import suggestion
-from jaxagents.config.parameters import CompletionCriteria, Parameter
+from jaxagents.config.parameters import CompletionCriteria, Parameter, Sampler
 from jaxagents.config.settings import RunSettings
 from jaxagents.env.parameters import Distribution, Parameters
 from jaxagents.errors import ConfigError
@@ -63,6 +63,11 @@ class Curriculum:
         self._standings[behavior] = standing
         return self._windows.get(behavior, {})
 
+    @property
+    def samplers(self) -> dict[str, Sampler]:
+        """Those of the current lessons."""
+        return {name: self._parameters[name].curriculum[index].value for name, index in self.lessons.items()}
+
     def describe(self) -> Parameters:
         """The parameters for one player. Each call gives other seeds, so that no two players draw the same values."""
         unseeded, described = itertools.count(self._seed), {}
@@ -71,7 +76,7 @@ class Curriculum:
             seed = [next(unseeded) if seed == -1 else seed for seed in given][self.lessons[name]] % (1 << 31)
             if self._descriptions:
                 seed = int(np.random.default_rng([seed, self._descriptions]).integers(1 << 31))
-            sampler = parameter.curriculum[self.lessons[name]].value
+            sampler = self.samplers[name]
             described[name] = Distribution(sampler.sampler_type, sampler.sampler_parameters.numbers, seed)
         self._descriptions += 1
         return described

@@ -37,9 +37,11 @@ def obstacle_to_device(scene: Scene, settings: RunSettings) -> str | None:
 def drive_on_device(session: Session, scene: Scene) -> None:
     ((name, spec),) = scene.task.behaviors.items()
     (learner,) = session.admit({split_team(name)[0]: spec}, {split_team(name)[0]: scene.agents(name)}, on_device=True)
-    program = program_for(scene, learner.algorithm, learner.pace)
+    program = program_for(scene, learner.algorithm, learner.pace, learner.settings.max_steps)
     if learner.training:
-        _warn_of_limits(learner, program)
+        warn_of_short_rollouts(learner.name, program)
+        if learner.step and not learner.algorithm.on_policy:
+            warn_of_lost_replay(learner.name)
     samplers = scene.samplers(session.curriculum.describe())
     play = call(program, "start" if learner.training else "reset", learner.key("play"), samplers)
     while session.running():
@@ -53,14 +55,11 @@ def drive_on_device(session: Session, scene: Scene) -> None:
         learner.save_if_due()
 
 
-def _warn_of_limits(learner: Learner, program: DeviceProgram) -> None:
+def warn_of_short_rollouts(name: str, program: DeviceProgram) -> None:
     length, agents = program.shape
-    if not learner.algorithm.on_policy:
-        if learner.step:
-            warn_of_lost_replay(learner.name)
-    elif length < min(_FEWEST_USUAL_STEPS, learner.pace.time_horizon):
+    if program.algorithm.on_policy and length < min(_FEWEST_USUAL_STEPS, program.pace.time_horizon):
         logger.warning(
-            f"With {agents} agents, a buffer of {learner.name} holds only {length} steps of each, so rewards reach "
+            f"With {agents} agents, a buffer of {name} holds only {length} steps of each, so rewards reach "
             f"earlier actions slowly. Raise buffer_size to {4 * _FEWEST_USUAL_STEPS * agents}, or use fewer areas."
         )
 

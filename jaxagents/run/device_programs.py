@@ -17,8 +17,10 @@ from jaxagents.run.device_rollout import DeviceProgram, Play, Trace
 _USUAL_BURST_ROWS = 512  # Enough to hide a call's overhead, and few enough that acting keeps up with learning.
 
 
-def program_for(scene: Scene, algorithm: Any, pace: Pace) -> DeviceProgram:
-    return (OnPolicyProgram if algorithm.on_policy else ReplayProgram)(scene, algorithm, pace)
+def program_for(scene: Scene, algorithm: Any, pace: Pace, max_steps: int) -> DeviceProgram:
+    if algorithm.on_policy:
+        return OnPolicyProgram(scene, algorithm, pace)
+    return ReplayProgram(scene, algorithm, pace._replace(buffer_size=min(pace.buffer_size, max(max_steps, 1))))
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from jaxagents.algos.batch import Decision
 from jaxagents.log import logger
 from jaxagents.nets.actor import Policy
 from jaxagents.run import statistics
-from jaxagents.run.budget import buffer_rows
+from jaxagents.run.budget import Demand
 from jaxagents.run.cameras import CameraWatch
 from jaxagents.run.collector import Collector, Endings, TeamReport
 from jaxagents.run.host_acting import HostActor
@@ -29,7 +29,8 @@ class HostBehavior:
         algorithm, pace, self.learner, self._league = learner.algorithm, learner.pace, learner, league
         store = Store.serving(algorithm)
         if learner.training:
-            store.rows.reserve(min(buffer_rows(learner, agents), 2 * pace.buffer_size))
+            demand = Demand(learner.name, algorithm, pace, learner.settings.max_steps, agents)
+            store.rows.reserve(min(demand.host_rows, 2 * pace.buffer_size))
         self._collector = Collector(store, pace.time_horizon, pace.sequence_length)
         # Opponents are followed for their memories and results. Their rows are never read.
         self._opponents = Collector(Store(learner.spec, store.memory_size), time_horizon=1)

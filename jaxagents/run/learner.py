@@ -51,6 +51,7 @@ class Learner:
         self.state: LearnerState = jax.device_put(state)
         if resumed:
             self.step, self.gradient_steps, self._earlier_reward = resumed.step, resumed.gradient_steps, resumed.reward
+        self._began = self.step, self.gradient_steps
         self.pool = Pool(settings.self_play, self.state.policy, self.step) if settings.self_play else None
         if resumed and POOL in resumed.notes:
             if self.pool:
@@ -86,6 +87,12 @@ class Learner:
     @property
     def training(self) -> bool:
         return not self.inference and self.step <= self.settings.max_steps
+
+    @property
+    def played_in_vain(self) -> bool:
+        """Whether it set out to train, and has taken no gradient step since."""
+        step, gradient_steps = self._began
+        return not self.inference and step <= self.settings.max_steps and self.gradient_steps == gradient_steps
 
     def coefficients(self, steps_ahead: int = 0) -> Any:
         return coefficients_at(self._schedule, self.settings, self.step + steps_ahead)

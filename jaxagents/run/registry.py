@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+import jax.numpy as jnp
+import optax
 import pydantic
 
 from jaxagents.algos.algorithm import Algorithm
@@ -24,6 +26,7 @@ Registered = TypeVar("Registered")
 _OUR_TRAINERS: dict[str, type[Algorithm]] = {"ppo": PPO, "sac": SAC, "poca": POCA}
 _OUR_SIGNALS: dict[str, type[Signal]] = {kind.name: kind for kind in (Extrinsic, Curiosity, GAIL, RND)}
 _SETTING_TYPES = {"float": Number, "int": Integer, "bool": bool, "str": Text}
+_NOT_HYPERPARAMETERS = {"gamma", "strength", "signal_rates", "cloning_rate", "time_horizon", "sequence_length"}
 
 TRAINERS, SIGNALS = dict(_OUR_TRAINERS), dict(_OUR_SIGNALS)
 CALLBACKS: dict[str, Callback] = {}
@@ -67,13 +70,30 @@ def given_fields(kind: Any, settings: Section) -> Mapping[str, Any]:
 
 
 def _settings(kind: Any, base: Any) -> Any:
-    if "__dataclass_fields__" not in vars(kind) and inspect.get_annotations(kind):
-        raise ConfigError(f"{kind.__name__} declares fields, so put @dataclass(frozen=True) right above the class.")
-    taken = {*base.model_fields, *(field.name for field in dataclasses.fields(Algorithm))}
-    added: dict[str, Any] = {}
+    _require_sound(kind)
+    ours, added = {field.name for field in dataclasses.fields(Algorithm)}, dict[str, Any]()
     for field in dataclasses.fields(kind):
-        if field.name not in taken and (
-            annotation := _SETTING_TYPES.get(getattr(field.type, "__name__", str(field.type)))
-        ):
-            added[field.name] = annotation, ... if field.default is dataclasses.MISSING else field.default
+        known, annotation = base.model_fields.get(field.name), getattr(field.type, "__name__", str(field.type))
+        if field.name not in ours and annotation in _SETTING_TYPES:
+            default = ... if field.default is dataclasses.MISSING else field.default
+            added[field.name] = known.rebuild_annotation() if known else _SETTING_TYPES[annotation], default
     return pydantic.create_model(f"Own{kind.__name__}Settings", __base__=base, **added)
+
+
+def _require_sound(kind: Any) -> None:
+    """Refuses what would otherwise be ignored, or would train the wrong way."""
+    fields, declared = {field.name: field for field in dataclasses.fields(kind)}, inspect.get_annotations(kind)
+    if "__dataclass_fields__" not in vars(kind) and declared:
+        raise ConfigError(f"{kind.__name__} declares fields, so put @dataclass(frozen=True) right above the class.")
+    for name in sorted(set(vars(kind)) & set(fields) - set(declared)):
+        raise ConfigError(f"{kind.__name__}.{name} is a field, so it needs a type, and the class needs @dataclass.")
+    if issubclass(kind, Algorithm):
+        for name in sorted(_NOT_HYPERPARAMETERS & set(fields)):
+            raise ConfigError(f"{kind.__name__}.{name} has the name of another setting. Rename the field.")
+        if isinstance(optimizer := fields["optimizer"].default, optax.GradientTransformation):
+            ones = {"actor": jnp.ones(1), "critic": jnp.ones(1)}
+            if optimizer.update(ones, optimizer.init(ones), ones)[0]["actor"] < 0:
+                raise ConfigError(
+                    f"{kind.__name__}.optimizer has a learning rate and a sign of its own, so it would climb the "
+                    "loss. Give only the direction, such as optax.scale_by_adam() for optax.adam(...)."
+                )

@@ -14,7 +14,7 @@ from jaxagents.config.yaml_file import dump_yaml
 from jaxagents.errors import ConfigError
 from jaxagents.log import logger
 from jaxagents.run import registry, saving, start
-from jaxagents.run.budget import require_room
+from jaxagents.run.budget import Demand, require_room
 from jaxagents.run.checkpoint import LESSONS
 from jaxagents.run.curriculum import Curriculum
 from jaxagents.run.demonstrations import load_demonstrations
@@ -37,7 +37,7 @@ class Session:
         self.saved_notes = saving.saved_notes(self.folder) if settings.checkpoint_settings.resume else []
         self.curriculum = Curriculum(settings, [notes.get(LESSONS, {}) for notes in self.saved_notes])
         self.learners: dict[str, Learner] = {}
-        self._agents: dict[Learner, int] = {}
+        self._demands: list[Demand] = []
         self.timers, self.stop = Timers(), StopRequest()
         self._bars, self._cleanup = ProgressBars(), contextlib.ExitStack()
 
@@ -50,7 +50,7 @@ class Session:
         with self._cleanup:  # It runs every callback, so one behavior's failure to save spares the others.
             self._bars.close()
         for name, learner in self.learners.items():
-            if not (failure or learner.gradient_steps or self.settings.checkpoint_settings.inference):
+            if learner.played_in_vain and not failure:
                 logger.warning(f"{name} ended at step {learner.step}, before its first update, so it learnt nothing.")
 
     def running(self) -> bool:
@@ -74,9 +74,11 @@ class Session:
                 for name, spec in specs.items()
             ]
             for learner in (learner for learner in new if learner.training and learner.name in agents):
-                self._agents[learner], order = agents[learner.name], self.settings.env_settings.float_image_order
+                sizes = learner.pace, learner.settings.max_steps, agents[learner.name]
+                self._demands.append(Demand(learner.name, learner.algorithm, *sizes))
+                order = self.settings.env_settings.float_image_order
                 learner.demonstrations = load_demonstrations(learner.name, learner.spec, learner.settings, order)
-            require_room(self._agents, on_device)
+            require_room(self._demands, on_device)
             if not self.learners:
                 self._open_folder()
             for learner in new:

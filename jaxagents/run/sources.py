@@ -18,6 +18,7 @@ from jaxagents.env.builtin.task import Scene, Task
 from jaxagents.env.source import Source
 from jaxagents.env.unity.protocol import EDITOR_PORT
 from jaxagents.env.unity.source import UnitySource
+from jaxagents.errors import ConfigError
 from jaxagents.log import logger
 from jaxagents.run import players
 from jaxagents.run.demonstrations import demo_paths
@@ -88,3 +89,18 @@ def open_source(settings: RunSettings, env: Given, typed: set[str], logs: Path |
         else:  # Configs that a run wrote all hold base_port 5005, on which the Editor would never call.
             launches = players.launches(settings, logs, asked.base_port if "base_port" in typed else EDITOR_PORT)
             yield opened.enter_context(contextlib.closing(UnitySource(launches, asked.timeout_wait)))
+
+
+def check_parameters(settings: RunSettings, env: Given) -> None:
+    """Raises if the environment cannot be sent parameters, and warns of those that a task does not read."""
+    names, scene = settings.environment_parameters or {}, builtin_scene(settings, env)
+    if names and in_process(settings, env) and not (scene or getattr(env, "takes_parameters", False)):
+        raise ConfigError(
+            "This environment cannot be sent environment_parameters. Remove them from the config, or pass a build's "
+            "path, a UnityEnvironment or a task."
+        )
+    task = env is None and players.task_name(settings.env_settings.env_path)
+    played = scene.task if scene else task and find_task(task)
+    if played and (unknown := ", ".join(name for name in names if name not in played.parameters)):
+        known = ", ".join(played.parameters) or "none"
+        logger.warning(f"No effect on {task or type(played).__name__}: {unknown}. Its parameters: {known}.")

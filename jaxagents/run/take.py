@@ -12,6 +12,7 @@ from jaxagents.env.source import Lost, Reply, Report, Source, split_team
 from jaxagents.env.unity.source import UnitySource
 from jaxagents.errors import JaxAgentsError, UnityCommunicatorStoppedException
 from jaxagents.log import logger
+from jaxagents.run.curriculum import Curriculum
 from jaxagents.run.folder import LATEST, RunFolder
 from jaxagents.run.model_player import TrainedPolicy
 from jaxagents.run.players import POLL_SECONDS, engine_message
@@ -30,7 +31,7 @@ class Cast:
         self._folder, self._load = RunFolder(policy), load
         self._single = load(single) if single.is_file() else None
         if not self._single and not any(policy.glob("*.onnx")):
-            raise JaxAgentsError(f"{policy} holds no .onnx model. Give a run's folder, such as results/<run-id>.")
+            raise JaxAgentsError(f"{policy} holds no .onnx model. Give the folder of a run that wrote one.")
 
     def only(self, behavior: str | None) -> TrainedPolicy:
         if not (self._single or behavior):
@@ -62,6 +63,7 @@ class Take:
 
     def play(self, source: Source, settings: RunSettings, enough: Callable[[], bool] = lambda: False) -> None:
         """Until the episodes have ended, it is stopped, or `enough`, which is asked after each step, says so."""
+        curriculum = Curriculum(settings, [], announce=False)
         try:
             with StopRequest() as stop:
                 while not (stop.made or (self._recorder and self._recorder.full)):
@@ -70,7 +72,7 @@ class Take:
                         if isinstance(event, Lost):
                             raise event.error
                         if event.fresh:
-                            source.send(event.player, Reply({}, engine_message(settings), reset=True))
+                            source.send(event.player, Reply({}, engine_message(settings), True, curriculum.describe()))
                         else:
                             source.send(event.player, Reply(self._act(source, event)))
                             stop.made |= enough()

@@ -237,3 +237,22 @@ def test_what_cannot_be_played_is_refused_by_name():
 def test_gymnasiums_tasks_are_learnt(name, enough):
     print(result := jaxagents.learn(env=f"gym:{name}", seed=1).evaluate())
     assert result.mean >= enough
+
+
+def test_images_are_found_in_any_order_and_the_largest_float_is_no_bound():
+    largest = np.finfo(np.float32).max
+    boxes = [spaces.Box(0, 255, shape, np.uint8) for shape in ((9, 8, 3), (4, 9, 8), (9, 8))]
+    translator = Translator(spaces.Tuple(boxes), spaces.Box(-largest, largest, (1,)))
+    assert [sensor.shape for sensor in translator.spec.observation_specs] == [(3, 9, 8), (4, 9, 8), (1, 9, 8)]
+    assert translator.action(np.array([0.5]), np.zeros(0)).tolist() == [0.5]
+
+
+def test_players_of_a_vector_get_their_own_seeds_and_all_close_if_one_does_not_fit():
+    made = {}
+
+    def maker(task):
+        return lambda seed: made.setdefault(seed, BuiltinEnvironment(task, seed))
+
+    with pytest.raises(JaxAgentsError, match="one behavior"):
+        UnityVectorEnv([maker("Basic"), maker("SoccerTwos")])
+    assert list(made) == [0, 1] and all(env._closed for env in made.values())

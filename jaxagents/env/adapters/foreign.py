@@ -12,6 +12,7 @@ from jaxagents.errors import ConfigError
 from jaxagents.specs import ActionSpec, BehaviorSpec, DimensionProperty, ObservationSpec
 
 _MASK = "action_mask"
+_NO_BOUND = np.float64(1e30)  # Many environments write the largest float for infinity.
 _IMAGE = (DimensionProperty.NONE, *[DimensionProperty.TRANSLATIONAL_EQUIVARIANCE] * 2)
 
 
@@ -26,7 +27,7 @@ class Sighting(NamedTuple):
 
 
 class Translator:
-    """Each part of an observation is a sensor: an image if it is uint8 [H, W, 1 to 4], and otherwise a flat vector.
+    """Each part of an observation is a sensor: an image if it is uint8 and shaped like one, or else a flat vector.
 
     Bounded continuous actions are scaled from ±1. An `action_mask` in the observation or the info allows where it is 1.
     """
@@ -94,20 +95,26 @@ def _leaves(space: spaces.Space[Any], value: Any = None, name: str = "") -> Iter
         raise ConfigError(f"A {type(space).__name__} space cannot be trained on. Wrap it as a Box or a Discrete one.")
 
 
-def _is_image(space: Any) -> bool:
-    return isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(space.shape) == 3 and space.shape[2] <= 4
+def _channels_first(space: Any, value: Any) -> np.ndarray | None:
+    """The value as an image, if the space holds one."""
+    if not (isinstance(space, spaces.Box) and space.dtype == np.uint8):
+        return None
+    if len(space.shape) == 2 and (space.high == 255).all():
+        return np.array(value, np.uint8)[None]
+    if len(space.shape) == 3 and min(space.shape[::2]) <= 4:
+        return np.moveaxis(np.array(value, np.uint8), -1 if space.shape[2] <= 4 else 0, 0)
+    return None
 
 
 def _sensor(name: str, space: Any) -> ObservationSpec:
-    if _is_image(space):
-        return ObservationSpec((space.shape[2], *space.shape[:2]), _IMAGE, name=name, compressed=True)
+    if (image := _channels_first(space, np.zeros(space.shape))) is not None:
+        return ObservationSpec(image.shape, _IMAGE, name=name, compressed=True)
     return ObservationSpec((spaces.flatdim(space),), name=name)
 
 
 def _sense(space: Any, value: Any) -> np.ndarray:
-    if _is_image(space):
-        return np.moveaxis(np.array(value, np.uint8), -1, 0)
-    return np.array(spaces.flatten(space, value), np.float32)
+    image = _channels_first(space, value)
+    return np.array(spaces.flatten(space, value), np.float32) if image is None else image
 
 
 def _branches(space: Any) -> list[int]:
@@ -125,7 +132,7 @@ def _build(space: Any, continuous: Iterator[Any], discrete: Iterator[Any]) -> An
     values = values.reshape(space.shape)
     if not isinstance(space, spaces.Box):
         return (values + getattr(space, "start", 0)).astype(space.dtype)[()]
-    bounded = space.bounded_below & space.bounded_above
+    bounded = (space.low > -_NO_BOUND) & (space.high < _NO_BOUND)
     low, high = np.where(bounded, space.low, -1.0), np.where(bounded, space.high, 1.0)
     scaled = np.clip(low + (values + 1) / 2 * (high - low), space.low, space.high)
     return (np.rint(scaled) if space.dtype.kind in "iu" else scaled).astype(space.dtype)

@@ -37,14 +37,20 @@ class UnityToGymWrapper(gymnasium.Env[Any, Any]):
         render_mode: str | None = None,
     ) -> None:
         self._held, self.render_mode = Relaunchable(unity_env), render_mode
+        with self._held.closed_on_failure():
+            self._describe(uint8_visual, flatten_branched, allow_multiple_obs)
+        self.action_space.seed(action_space_seed)
+        self._latest: DecisionStep | TerminalStep | None = None
+
+    def _describe(self, uint8_visual: bool, flatten_branched: bool, allow_multiple_obs: bool) -> None:
         self.name = only_behavior(self._held.env)
         spec, agents = self._held.env.behavior_specs[self.name], len(self._held.env.get_steps(self.name)[0])
         self._images = [i for i, sensor in enumerate(spec.observation_specs) if len(sensor.shape) == 3]
         if not self._images:
             self.metadata = {"render_modes": []}
-        if render_mode not in (None, *self.metadata["render_modes"]):
+        if self.render_mode not in (None, *self.metadata["render_modes"]):
             raise UnityEnvironmentException(
-                f"render_mode is {render_mode!r}, but can only be rgb_array, with an image."
+                f"render_mode is {self.render_mode!r}, but can only be rgb_array, with an image."
             )
         if agents > 1:
             logger.warning(
@@ -53,9 +59,7 @@ class UnityToGymWrapper(gymnasium.Env[Any, Any]):
         self._observe = Observations(self.name, spec, uint8_visual, allow_multiple_obs)
         self._act = Actions(spec.action_spec, flatten_branched)
         self.observation_space, self.action_space = self._observe.space, self._act.space
-        self.action_space.seed(action_space_seed)
         self.spec = None if self._held.seedable else EnvSpec("Unity", nondeterministic=True)
-        self._latest: DecisionStep | TerminalStep | None = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)

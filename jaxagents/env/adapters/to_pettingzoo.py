@@ -33,7 +33,8 @@ class UnityParallelEnv(pettingzoo.ParallelEnv):
         self._held = Relaunchable(unity_env)
         self._known: dict[str, _Agent] = {}
         self.possible_agents: list[str] = []  # Grows as Unity shows new ones.
-        self.reset()
+        with self._held.closed_on_failure():
+            self.reset()
 
     def observation_space(self, agent: str) -> spaces.Space[Any]:
         """A Box, or with several sensors a Dict of `obs_0`, `obs_1` and so on."""

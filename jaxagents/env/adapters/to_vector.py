@@ -1,5 +1,6 @@
 """All agents of any number of players as one Gymnasium vector environment."""
 
+import contextlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -17,8 +18,8 @@ from jaxagents.specs import ActionTuple
 class _Player:
     """Gives each agent a slot. One that comes back under a new id takes the slot of one that has left."""
 
-    def __init__(self, given: EnvOrMaker) -> None:
-        self.held = Relaunchable(given)
+    def __init__(self, held: Relaunchable) -> None:
+        self.held = held
         self.name = only_behavior(self.held.env)
         self.slots = list(self.held.env.get_steps(self.name)[0])
 
@@ -64,11 +65,13 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
         flatten_branched: bool = False,
         allow_multiple_obs: bool = False,
     ) -> None:
-        self._players = list(map(_Player, unity_envs if isinstance(unity_envs, Sequence) else [unity_envs]))
-        specs = {player.held.env.behavior_specs[player.name] for player in self._players}
-        if len(specs) != 1:
-            self.close_extras()
-            raise UnityEnvironmentException("Give one or more players, whose agents have the same sensors and actions.")
+        self._players: list[_Player] = []
+        with contextlib.ExitStack() as guards:
+            for seed, given in enumerate(unity_envs if isinstance(unity_envs, Sequence) else [unity_envs]):
+                guards.enter_context((held := Relaunchable(given, seed)).closed_on_failure())
+                self._players.append(_Player(held))
+            if len(specs := {player.held.env.behavior_specs[player.name] for player in self._players}) != 1:
+                raise UnityEnvironmentException("Give one or more players, all with the same sensors and actions.")
         (spec,), self.num_envs = specs, sum(len(player.slots) for player in self._players)
         self._observe = Observations(self._players[0].name, spec, uint8_visual, allow_multiple_obs)
         self._act = Actions(spec.action_spec, flatten_branched)
@@ -94,6 +97,7 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
     def close_extras(self, **_: Any) -> None:
         for player in self._players:
             player.held.close()
+        self._threads.shutdown()
 
     def _gather(self, agents: Sequence[tuple[DecisionStep, TerminalStep | None]]) -> tuple[Any, dict[str, Any]]:
         infos: dict[str, Any] = {}

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from jaxagents.env.builtin.samplers import Sampler
 from jaxagents.env.parameters import Parameters
-from jaxagents.errors import UnityObservationException
+from jaxagents.errors import ConfigError, UnityObservationException
 from jaxagents.specs import ActionTuple, Array, BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
 
 Values: TypeAlias = Mapping[str, Any]  # One number for each of a task's parameters.
@@ -88,6 +88,11 @@ class Scene:
 
     def require_consistent(self) -> None:
         """Raises unless the task gives what its specs say."""
+        try:
+            hash(self.task)
+        except TypeError:
+            fix = "Make it a @dataclass(frozen=True) whose fields are numbers, text or tuples."
+            raise ConfigError(f"{type(self.task).__name__} cannot be hashed, so it cannot be compiled. {fix}") from None
         state = jax.eval_shape(self.task.reset, jax.ShapeDtypeStruct((2,), jnp.uint32), dict(self.task.parameters))
         views = jax.eval_shape(self.task.observe, state)
         for name, spec in self.task.behaviors.items():

@@ -11,6 +11,11 @@ from jaxagents.run import registry
 jax.config.update("jax_default_matmul_precision", "highest")  # Accelerators round matrix products by default.
 
 
+def pytest_configure(config):
+    if config.option.markexpr == "not slow":  # These spend their time compiling.
+        jax.config.update("jax_disable_most_optimizations", True)
+
+
 @pytest.fixture(scope="session")
 def corpus():
     """Real files from public projects, which lie beside the repository when they are available."""

@@ -1,9 +1,13 @@
 """The package's logger: progress on standard output, warnings on standard error."""
 
+import errno
 import logging
 import os
 import sys
+import threading
 from pathlib import Path
+
+pipe_closed = threading.Event()  # Whoever read standard output has gone.
 
 
 class _Console(logging.Handler):
@@ -12,9 +16,16 @@ class _Console(logging.Handler):
         stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout
         try:
             print(f"[{record.levelname}] {record.getMessage()}", file=stream, flush=True)
-        except OSError:  # The terminal or the pipe has closed, which must stop neither training nor saving.
+        except OSError as error:  # The terminal or the pipe has closed, which must not stop the saving.
+            if stream is sys.stdout and error.errno in (errno.EPIPE, errno.EINVAL):  # Windows gives the latter.
+                pipe_closed.set()
             with Path(os.devnull).open("w") as nowhere:
                 os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def worth_repeating(count: int) -> bool:
+    """For a warning that could come with every step: the first three times, then the 10th, the 100th and so on."""
+    return count <= 3 or str(count).rstrip("0") == "1"
 
 
 logger = logging.getLogger("jaxagents")

@@ -15,8 +15,9 @@ from jaxagents.algos.cloning import Cloning
 from jaxagents.algos.learning import ADAM, LearnerState, Metrics, joined
 from jaxagents.algos.returns import Scores
 from jaxagents.algos.rewards.signal import Extrinsic, LearnedSignal, Signal
+from jaxagents.errors import ConfigError
 from jaxagents.nets.actor import Actor, ActorOutput, Policy
-from jaxagents.specs import Array, ObservationSpec
+from jaxagents.specs import ActionTuple, Array, ObservationSpec
 
 CLONING = "cloning"
 # By whom they teach: a signal's name, or `CLONING`. Their actions are in the environment's units.
@@ -105,7 +106,8 @@ class Algorithm(abc.ABC):
         """Chooses for B agents; `obs`, `action_mask` and `memory` are [B, ...]."""
         distribution, _, memory = self.actor.run(policy, obs, action_mask, memory)
         action = distribution.mode() if self.deterministic else distribution.sample(key)
-        env_action = self.actor.to_environment(action)
+        # A huge observation can overflow the network, and a NaN must not reach the scene's physics.
+        env_action = self.actor.to_environment(ActionTuple(jnp.nan_to_num(action.continuous), action.discrete))
         return Decision(action, env_action, distribution.log_prob(action), distribution.entropy(), memory)
 
     def absorb(self, policy: Policy, batch: Batch) -> Policy:
@@ -125,6 +127,11 @@ class Algorithm(abc.ABC):
         rewards = [
             each.reward(state.signals.get(each.name), batch, strengths[k]) for k, each in enumerate(self.signals)
         ]
+        for stream, shape in zip(self.streams, map(jnp.shape, rewards), strict=True):
+            if shape != batch.valid.shape:
+                raise ConfigError(
+                    f"The signal {stream!r} gave rewards of shape {shape}, not [T, B]: {batch.valid.shape}."
+                )
         episodic = jnp.array([not signal.outlives_episode for signal in self.signals])
         return Scores(
             reward=jnp.stack(rewards, axis=-1),

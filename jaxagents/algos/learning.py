@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 
 from jaxagents.algos.batch import Batch
+from jaxagents.errors import ConfigError
 from jaxagents.nets.actor import Policy
 
 Metrics: TypeAlias = dict[str, jax.Array]  # By TensorBoard tag.
@@ -59,6 +60,8 @@ def descend(
         return optax.tree.add_scale(params, -rate, direction), opt_state
 
     grads, metrics = jax.grad(loss, has_aux=True)(params)
+    for tag in [tag for tag, value in metrics.items() if jnp.ndim(value)]:
+        raise ConfigError(f"The metric {tag!r} has shape {metrics[tag].shape}, but must be one number. Take its mean.")
     finite = jnp.isfinite(norm := optax.tree.norm(grads))
     params, opt_state = jax.lax.cond(finite, step, lambda *unchanged: unchanged, params, opt_state)
     return params, opt_state, metrics | {SKIPPED: 1.0 - finite}
@@ -73,6 +76,8 @@ def gradient_step(
     """Descends `loss({"actor": ..., "critic": ...})`."""
     params, rate = {"actor": state.policy.params, "critic": state.critic}, coefficients.learning_rate
     params, opt_state, metrics = descend(optimizer, loss, params, state.opt_state, rate, coefficients.max_grad_norm)
+    if coefficients.actor_share is not None:
+        params["actor"] = optax.incremental_update(params["actor"], state.policy.params, coefficients.actor_share)
     policy = state.policy.replace(params=params["actor"])
     return state.replace(policy=policy, critic=params["critic"], opt_state=opt_state), metrics
 

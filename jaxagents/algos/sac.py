@@ -30,6 +30,7 @@ class Coefficients(NamedTuple):
     max_grad_norm: Any = None
     signal_rates: Any = None  # By name, for the signals that learn.
     cloning_rate: Any = None
+    actor_share: Any = None  # How much of each step the actor takes, if not all.
 
 
 @dataclass(frozen=True)

@@ -85,6 +85,10 @@ def evaluate(
         environment_parameters: Constants and samplers, as in a config.
         **flags: Those of `learn` that concern the environment, such as `seed` or `no_graphics`.
     """
+    if not isinstance(policy, str | os.PathLike):
+        raise ConfigError(
+            f"evaluate loads the policy itself, so give it a path or a Run, not a {type(policy).__name__}."
+        )
     if unknown := sorted(set(flags) - set(PLAYING_FLAGS)):
         raise ConfigError(f"evaluate has no option {unknown[0]!r}. Its flags are: {', '.join(PLAYING_FLAGS)}.")
     env, flags = sources.settle_environment(env, flags)

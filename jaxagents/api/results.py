@@ -34,6 +34,9 @@ class Run:
     _resume: Callable[[int | None], "Run"] = field(repr=False, compare=False)
     _evaluate: Callable[..., Evaluation] = field(repr=False, compare=False)
 
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
     def metrics(self, behavior: str | None = None) -> dict[str, np.ndarray]:
         """Every summary so far, as columns: `step`, and each TensorBoard tag. `pandas.DataFrame` takes it."""
         return curves.as_table(read_summaries(RunFolder(self.folder).behavior(self._one(behavior))))

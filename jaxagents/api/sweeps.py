@@ -36,7 +36,7 @@ class Sweep:
 
     Attributes:
         settings: A column [R] for `seed` and for each swept key. The seed varies fastest.
-        steps: [S], every `summary_freq` or every rollout, whichever is longer.
+        steps: [S], at the end of each rollout that passes a multiple of `summary_freq`, and of the last.
         returns: [R, S], the mean of the episodes that ended since the summary before, or NaN.
         states: The learners' last states, each array with a first axis of R.
     """
@@ -87,7 +87,8 @@ def sweep(
     if entry.init_path or settings.checkpoint_settings.initialize_from or settings.checkpoint_settings.resume:
         raise ConfigError("A sweep starts from random weights. Remove init_path, initialize_from and resume.")
     seeds = [max(settings.env_settings.seed, 0)] if seeds is None else seeds
-    if "seed" in (grid or {}) or not all(isinstance(s, int | np.integer) and s >= 0 for s in np.ravel(seeds)):
+    listed = np.ndim(seeds) == 1 and all(isinstance(seed, int | np.integer) and seed >= 0 for seed in seeds)
+    if "seed" in (grid or {}) or not listed:
         raise ConfigError("Give the seeds as seeds=[...], in whole numbers from 0.")
     sources.check_parameters(settings, env)
 
@@ -116,7 +117,7 @@ def sweep(
     if not totals:
         cause = "it was interrupted" if steps else f"one rollout takes {rows} steps, and max_steps is {entry.max_steps}"
         raise ConfigError(f"Nothing was learnt: {cause}.")
-    firsts = np.arange(0, len(totals), max(1, entry.summary_freq // rows))
+    firsts = np.unique(rows * np.arange(len(totals)) // entry.summary_freq, return_index=True)[1]
     sums, counts, skipped = np.moveaxis(np.add.reduceat(totals, firsts), -1, 0)
     for run in np.flatnonzero(skipped.any(axis=0)):
         logger.warning(f"The run with {runs[run]} skipped {skipped[:, run].sum():.0f} gradient steps, not finite.")
@@ -154,7 +155,10 @@ def _compile(scene: Scene, recipes: list[Recipe], entries: list[BehaviorSettings
         for recipe, entry in zip(recipes, entries, strict=True)
     }
     if len(shapes) > 1:
-        raise ConfigError("The grid changes the program itself, as sizes and paces do. Sweep once for each of those.")
+        raise ConfigError(
+            "The grid changes the program itself, as sizes, paces and a reward signal's own fields do. Sweep once for "
+            "each of those."
+        )
 
     def program(own: Any) -> DeviceProgram:
         return program_for(scene, dataclasses.replace(algorithm, **own), pace, entries[0].max_steps)

@@ -1,6 +1,7 @@
 """`learn`, which the command line calls too."""
 
 import contextlib
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -41,13 +42,14 @@ def learn(config: Config = None, env: Any = None, *, callbacks: Iterable[Callbac
     """
     env, flags = sources.settle_environment(env, flags)
     settings = with_seed(load_settings(sources.usual_config(flags) if config is None else config, flags))
+    path = {"config": config} if isinstance(config, str | os.PathLike) else {}
+    start.require_earlier_run(settings.checkpoint_settings, path | flags)
     return _train(settings, env, set(flags), [callbacks] if callable(callbacks) else list(callbacks))
 
 
 def _train(settings: RunSettings, env: Given, typed: set[str], callbacks: list[Callback]) -> Run:
     require_demonstrations(settings)
     sources.check_parameters(settings, env)
-    start.require_earlier_run(settings.checkpoint_settings)
     start.require_free_folder(settings)
     device = devices.choose_device(settings, typed="device" in typed)
     if settings.debug:

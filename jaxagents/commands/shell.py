@@ -83,5 +83,8 @@ def command(*, debug: bool = False) -> Iterator[None]:
             traceback.print_exc()
         logger.error(error)
         sys.exit(1)
+    except MemoryError:
+        logger.error("Memory has run out. Lower buffer_size or --num-envs, or use smaller sensors.")
+        sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)

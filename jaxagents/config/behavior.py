@@ -189,7 +189,8 @@ def choose(block: Block, key: str, choices: dict[str, Any], default: str | None 
     name = block.get(key, default)
     if not isinstance(name, str) or name not in choices:
         found = "is missing" if name is None else f"is {shorten(name)}"
-        raise block.error(key, f"{found}, but should be one of {', '.join(choices)}.{suggestion(str(name), choices)}")
+        fix = suggestion(str(name), choices) or " One of your own needs its --plugin." * (key == "trainer_type")
+        raise block.error(key, f"{found}, but should be one of {', '.join(choices)}.{fix}")
     return choices[name]
 
 
@@ -205,6 +206,8 @@ class BehaviorSettings(Section):
     even_checkpoints: bool = False
     checkpoint_interval: Count = 500000
     max_steps: CountOrZero = 500000
+    target_return: Number | None = None
+    return_window: Count = 100
     time_horizon: Count = 64
     summary_freq: Count = 50000
     threaded: bool = False
@@ -223,7 +226,10 @@ class BehaviorSettings(Section):
             if not signals:
                 raise block.error("reward_signals", "is empty, so nothing could be learnt. Add 'extrinsic: {}'.")
             for name in [name for name in signals if name not in SIGNALS]:
-                fix = suggestion(name, SIGNALS) or f" Its keys are {', '.join(SIGNALS)}; check the indentation."
+                fix = (
+                    suggestion(name, SIGNALS)
+                    or f" Ours are {', '.join(SIGNALS)}. Check the indentation, or add its --plugin."
+                )
                 raise signals.error(name, f"is not a reward signal.{fix}")
             block["reward_signals"] = {name: SIGNALS[name].model_validate(signals.child(name)) for name in signals}
 

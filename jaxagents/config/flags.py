@@ -1,6 +1,10 @@
 """ML-Agents' command line, derived from the settings."""
 
 import argparse
+import shlex
+import subprocess
+import sys
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from pydantic.fields import FieldInfo
@@ -51,6 +55,18 @@ def add_flag(parser: Any, key: str) -> None:
     elif field.default is not None:
         options["help"] += f" Default: {field.default}."
     parser.add_argument(*spellings, dest=key, **options)
+
+
+def command_line(flags: Mapping[str, Any]) -> str:
+    """What `parse_flags` would read as these, quoted for this system's shell."""
+    words = ["python", "-m", "jaxagents.train", *([str(flags["config"])] if flags.get("config") else [])]
+    for key in sorted(flags.keys() - {"config"}, key=lambda key: (key == "env_args", key)):
+        flag, value = FLAGS[key].spellings[0] if key in FLAGS else f"--{key}", flags[key]
+        if isinstance(value, bool):
+            words += [flag] * value
+        else:
+            words += [flag, *map(str, value if isinstance(value, list | tuple) else [value])]
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
 
 
 def parse_flags(argv: list[str] | None, prog: str) -> dict[str, Any]:

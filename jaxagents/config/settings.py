@@ -22,7 +22,7 @@ class EnvSettings(Section):
     env_path: Text | None = _flag(None, "A Unity build, builtin:TASK, player:TASK or gym:ID. Default: the Editor.")
     env_args: list[Text] | None = _flag(None, "Passes the rest of the line on to the build.")
     base_port: Annotated[Count, Field(lt=1 << 16)] = _flag(5005, "The first player's port; the others count up.")
-    num_envs: Count = _flag(1, "How many players to run at once.")
+    num_envs: Count = _flag(1, "How many players to run at once or, without --env, to wait for.")
     num_areas: Annotated[Count, Field(lt=1 << 31)] = _flag(1, "How many training areas to ask of each player.")
     timeout_wait: Count = _flag(60, "Seconds that a player may take to connect, to answer, or to exit.")
     seed: Int32 = _flag(-1, "Seeds the trainer and the players; -1 draws a seed.")
@@ -30,10 +30,6 @@ class EnvSettings(Section):
     restarts_rate_limit_n: Limit = _flag(1, "How often each player may be restarted per period; -1 for no limit.")
     restarts_rate_limit_period_s: Rate = _flag(60, "That period, in seconds.")
     float_image_order: Literal["auto", "hwc", "chw"] = _flag("auto", "The order of uncompressed images: hwc or chw.")
-
-    def review(self, block: Block) -> None:
-        if self.num_envs > 1 and not self.env_path:
-            raise block.error("num_envs", f"is {self.num_envs}, but only a build can run more than once. Add --env.")
 
 
 class EngineSettings(Section):

@@ -1,12 +1,13 @@
 """The non-blocking interface that the trainer collects from: players report, and each report gets one reply."""
 
+import itertools
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from jaxagents.env.base_env import BehaviorName, DecisionSteps, Steps, TerminalSteps
+from jaxagents.env.base_env import AgentId, BehaviorName, DecisionSteps, Steps, TerminalSteps
 from jaxagents.env.parameters import Parameters
 from jaxagents.errors import UnityException, UnityObservationException
 from jaxagents.specs import ActionTuple, BehaviorSpec, ObservationSpec
@@ -16,7 +17,7 @@ class Report(NamedTuple):
     """What one player has to say. It stands still until it gets a `Reply`.
 
     A player's first report is `fresh`: it holds no agents, and its reply starts the scene.
-    Observations have their sensors' `stored_dtype`.
+    Observations have their sensors' `stored_dtype`, and may be NaN.
     """
 
     player: int
@@ -68,17 +69,42 @@ def split_team(name: BehaviorName) -> tuple[str, int]:
 
 
 def to_stored(sensor: ObservationSpec, values: np.ndarray) -> np.ndarray:
-    """From a `BaseEnv`'s floats to what a report holds."""
-    return np.rint(255 * np.clip(values, 0, 1)).astype(np.uint8) if sensor.compressed else values
+    """From a `BaseEnv`'s floats to what a report holds. NaN has no byte, so such an image stays as it is."""
+    packs = sensor.compressed and np.isfinite(values).all()
+    return np.rint(255 * np.clip(values, 0, 1)).astype(np.uint8) if packs else values
 
 
-def require_finite(name: BehaviorName, spec: BehaviorSpec, agents: DecisionSteps | TerminalSteps) -> None:
-    """Raises if an observation or reward is NaN or infinite."""
-    for index, values in enumerate((*agents.obs, agents.reward, agents.group_reward)):
+def non_finite(name: BehaviorName, spec: BehaviorSpec, agents: DecisionSteps | TerminalSteps) -> dict[AgentId, str]:
+    """The agents with an observation or reward that is NaN or infinite, and a message for each."""
+    faults: dict[AgentId, str] = {}
+    for index, values in enumerate((*agents.obs, agents.reward, agents.group_reward) if len(agents) else ()):
         if values.dtype != np.uint8 and not (finite := np.isfinite(values)).all():
-            sensors = [f"sensor {i} ({sensor.name or 'unnamed'})" for i, sensor in enumerate(spec.observation_specs)]
-            agent = agents.agent_id[np.argwhere(~finite)[0, 0]]
-            raise UnityObservationException(
-                f"Behavior {name!r}, agent {agent}: {[*sensors, 'the reward', 'the group reward'][index]} holds NaN "
-                "or infinity. Look for a division by zero, or for physics that has blown up."
-            )
+            for agent in np.asarray(agents.agent_id)[~finite.reshape(len(values), -1).all(axis=1)].tolist():
+                faults.setdefault(agent, explain_non_finite(name, spec, agent, index))
+    return faults
+
+
+def explain_non_finite(name: BehaviorName, spec: BehaviorSpec, agent: AgentId, index: int) -> str:
+    """`index` counts through the sensors, the reward and the group reward."""
+    sensors = [f"sensor {i} ({sensor.name or 'unnamed'})" for i, sensor in enumerate(spec.observation_specs)]
+    return (
+        f"Behavior {name!r}, agent {agent}: {[*sensors, 'the reward', 'the group reward'][index]} holds NaN "
+        "or infinity. Look for a division by zero, or for physics that has blown up."
+    )
+
+
+def require_finite(name: BehaviorName, spec: BehaviorSpec, *batches: DecisionSteps | TerminalSteps) -> None:
+    for agents in batches:
+        if faults := non_finite(name, spec, agents):
+            raise UnityObservationException(next(iter(faults.values())))
+
+
+def difference(first: BehaviorSpec, second: BehaviorSpec, places: tuple[str, str]) -> str | None:
+    """The first way in which two specs cannot share a network, if there is one."""
+    for index, pair in enumerate(itertools.zip_longest(first.observation_specs, second.observation_specs)):
+        if len({each and (each.shape, each.compressed) for each in pair}) > 1:
+            old, new = (f"{s.name or 'unnamed'} {s.shape}{' as PNG' * s.compressed}" if s else "missing" for s in pair)
+            return f"sensor {index} is {old} in {places[0]}, and {new} in {places[1]}"
+    if first.action_spec != second.action_spec:
+        return f"the actions are ({first.action_spec}) in {places[0]}, and ({second.action_spec}) in {places[1]}"
+    return None

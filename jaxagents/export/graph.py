@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from jaxagents.errors import ExportError
 from jaxagents.version import __version__
 
 OPSET, IR_VERSION = 9, 4  # ML-Agents' own, and so the only ones that every Unity package is known to load.
@@ -22,6 +23,10 @@ class Graph:
         return name
 
     def weight(self, name: str, values: Any) -> str:
+        if not np.isfinite(values).all():
+            raise ExportError(
+                f"The weights {name} hold NaN or infinity, so there is no model. Use an earlier checkpoint."
+            )
         self._graph.initializer.append(numpy_helper.from_array(np.asarray(values, np.float32), name))
         return name
 

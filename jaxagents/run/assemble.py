@@ -25,6 +25,7 @@ from jaxagents.run import registry
 from jaxagents.specs import BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
 
 _SCHEDULE_ENDS = {"learning_rate": 1e-10, "epsilon": 0.1, "beta": 1e-5}  # ML-Agents' values at max_steps.
+_STILL_UPDATES, _STILL_REPLAY_STEPS = 5, 2000
 
 
 class Pace(NamedTuple):
@@ -100,6 +101,13 @@ def coefficients_at(schedule: Schedule[Any], settings: BehaviorSettings, step: i
         remaining = np.float32(max(0.0, 1 - step / cloning.steps))
         return coefficients._replace(cloning_rate=coefficients.cloning_rate * remaining)
     return coefficients
+
+
+def actor_share(algorithm: Algorithm, pace: Pace, gradient_steps: int) -> np.float32:
+    """For an imported actor. It stands still while its new critic learns, and then takes as long to reach full pace."""
+    in_update = pace.num_epoch * pace.minibatches(pace.buffer_size // pace.sequence_length)
+    still = _STILL_UPDATES * in_update if algorithm.on_policy else _STILL_REPLAY_STEPS
+    return np.float32(np.clip(gradient_steps / still - 1, 0, 1))
 
 
 def _signal(name: str, actor: Actor, stream: str, settings: RewardSignal) -> Signal:

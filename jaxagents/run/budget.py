@@ -1,7 +1,7 @@
-"""Whether the buffers will fit in memory once they are full."""
+"""Whether the networks will fit in memory, and the buffers once they are full."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import psutil
@@ -10,7 +10,10 @@ from jaxagents.algos.algorithm import Algorithm
 from jaxagents.errors import ConfigError
 from jaxagents.log import logger
 from jaxagents.run.assemble import Pace
+from jaxagents.run.checkpoint import named_leaves
 from jaxagents.run.store import Store
+
+MOST_STATE_BYTES = 2 << 30  # About 180 million weights with Adam's moments. No ONNX file can be larger.
 
 
 class Demand(NamedTuple):
@@ -57,4 +60,14 @@ def require_room(demands: Sequence[Demand], on_device: bool) -> None:
         raise ConfigError(
             f"Full buffers would take {total / 2**30:,.1f} GiB, and this {holder} has {memory / 2**30:,.1f} GiB. "
             f"Behavior {name!r} holds {parts}. Lower its {setting}."
+        )
+
+
+def require_room_for_networks(name: str, shapes: Any) -> None:
+    sizes = {path: 4 * leaf.size for path, leaf in named_leaves(shapes).items()}
+    if (total := sum(sizes.values())) > MOST_STATE_BYTES:
+        raise ConfigError(
+            f"The networks of behavior {name!r} and their optimizer would take {total / 2**30:,.1f} GiB, and the limit "
+            f"is {MOST_STATE_BYTES >> 30}. The largest part is {max(sizes, key=sizes.__getitem__)}. "
+            "Lower hidden_units, or use smaller sensors."
         )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
@@ -21,6 +22,7 @@ _HEADER_KEY = "jaxagents"
 # Keys of the notes. The first also begins the names of its arrays.
 POOL, LESSONS, TRAINER, SIGNALS = "self_play", "lessons", "trainer_type", "reward_signals"
 UNEXPORTABLE = "unexportable"  # Why, if it is.
+IMPORTED, SCORE = "imported", "score"  # Whether the run began from a model; what made this checkpoint the best.
 Tree = TypeVar("Tree")
 
 
@@ -41,6 +43,7 @@ class Checkpoint(NamedTuple):
 
     def to_bytes(self) -> bytes:
         architecture = self.actor.architecture
+        arrays = {name: np.require(array, requirements="C") for name, array in self.arrays.items()}
         header = {
             "format_version": FORMAT_VERSION,
             **{key: getattr(self, key) for key in ("behavior", "step", "gradient_steps", "reward", "notes")},
@@ -48,14 +51,14 @@ class Checkpoint(NamedTuple):
             "architecture": vars(architecture)
             | {"encoder": architecture.encoder and architecture.encoder.__qualname__},
             "squashed": self.actor.squashed,
+            "crc32": _checksum(arrays),
         }
-        arrays = {name: np.require(array, requirements="C") for name, array in self.arrays.items()}
         return safetensors.numpy.save(arrays, {_HEADER_KEY: json.dumps(header, default=lambda member: member.value)})
 
     @classmethod
     def read(cls, path: Path, *, arrays: bool = True) -> Self:
         if path.suffix in (".pt", ".onnx"):
-            raise JaxAgentsError(f"{path} is not a jaxagents checkpoint; this version cannot load {path.suffix} files.")
+            raise JaxAgentsError(f"{path} is not a jaxagents checkpoint, whose name ends in .safetensors.")
         if not path.is_file():
             raise JaxAgentsError(f"There is no checkpoint at {path}. Check the path.")
         try:
@@ -66,23 +69,25 @@ class Checkpoint(NamedTuple):
                 if header["format_version"] > FORMAT_VERSION:
                     raise JaxAgentsError(f"{path} was written by a newer jaxagents. Upgrade to read it.")
                 values = {name: file.get_tensor(name) for name in (file.keys() if arrays else ())}
+            if arrays and "crc32" in header and header["crc32"] != _checksum(values):
+                raise ValueError("its arrays do not match their checksum")
             counts = int(header["step"]), int(header["gradient_steps"])
             return cls(header["behavior"], *counts, header["reward"], _actor(header), values, header.get("notes", {}))
         except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
             raise DamagedCheckpoint(f"{path} is damaged or is not a jaxagents checkpoint ({error}).") from None
 
     @classmethod
-    def header(cls, path: Path) -> Self | None:
-        """Without the arrays, or None if it cannot be read: an old, damaged file must not stop a run."""
+    def if_whole(cls, path: Path, *, arrays: bool = False) -> Self | None:
+        """None if it cannot be read: an old, damaged file must not stop a run."""
         try:
-            return cls.read(path, arrays=False)
+            return cls.read(path, arrays=arrays)
         except JaxAgentsError:
             return None
 
     def restore(self, template: Tree) -> tuple[Tree, list[str]]:
         """`template` with every saved array that fits, and a line for each of its arrays that none fits."""
         leaves, misfits = [], []
-        for name, leaf in _named_leaves(template).items():
+        for name, leaf in named_leaves(template).items():
             saved = self.arrays.get(name)
             fits = saved is not None and saved.shape == leaf.shape and saved.dtype == leaf.dtype
             leaves.append(saved if fits else leaf)
@@ -100,10 +105,17 @@ class Checkpoint(NamedTuple):
 
 def to_arrays(state: Any) -> dict[str, np.ndarray]:
     """A pytree's arrays by path, such as `policy/params/head/mean/kernel`."""
-    return {name: np.asarray(leaf) for name, leaf in _named_leaves(state).items()}
+    return {name: np.asarray(leaf) for name, leaf in named_leaves(state).items()}
 
 
-def _named_leaves(tree: Any) -> dict[str, Any]:
+def _checksum(arrays: Mapping[str, np.ndarray]) -> int:
+    total = 0
+    for name in sorted(arrays):
+        total = zlib.crc32(arrays[name].tobytes(), total)
+    return total
+
+
+def named_leaves(tree: Any) -> dict[str, Any]:
     leaves = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
 

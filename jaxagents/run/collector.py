@@ -1,6 +1,8 @@
 """From the reports of one behavior, in any rhythm, to trajectories in a store."""
 
-from typing import NamedTuple
+import collections
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +13,8 @@ from jaxagents.run.store import Pieces, Store
 from jaxagents.run.table import Table
 from jaxagents.specs import Array
 
+_SILENCE, _MOST_SILENT = 20_000, 500  # In decisions of other agents; in agents.
+
 
 class TeamReport(NamedTuple):
     """The agents of one team of one behavior, in one player's report."""
@@ -20,6 +24,7 @@ class TeamReport(NamedTuple):
     decisions: DecisionSteps
     terminals: TerminalSteps
     turn: int = 0  # How many reports the player has sent before.
+    spoiled: Any = None  # If any may be: which of the decisions, and which of the terminals, are not to be learnt from.
 
 
 class Episodes(NamedTuple):
@@ -65,6 +70,8 @@ class Collector:
         self.closed_rows = 0  # In those that have not been taken, with the padding of their pieces.
         self._closed: list[Trajectories] = []
         self._known: dict[tuple[int, int], dict[int, int]] = {}  # Agent ids to rows of `_agents`.
+        self._decisions = collections.Counter[tuple[int, int]]()
+        self.abandoned = 0  # Agents that have vanished without ending their episode.
         self._agents = Table(
             {
                 "head": (np.int64,),  # The open trajectory's first row.
@@ -73,6 +80,7 @@ class Collector:
                 "memory": (np.float32, store.memory_size),  # The actor's, for the next decision.
                 "group": (np.int64,),
                 "first_turn": (np.int64,),
+                "heard": (np.int64,),  # How many decisions its team had made in its player, after its own last.
                 "owed": (np.float64,),  # What its mates have earned since the waiting row.
                 **dict.fromkeys(("mate_reward", *Episodes._fields), (np.float64,)),
             }
@@ -108,7 +116,13 @@ class Collector:
             self._introduce(ended, survivors)  # Not to newcomers, which may be these agents' own next episodes.
             self._introduce(deciding, np.setdiff1d(survivors, deciding, assume_unique=True))
         table.release(ended)
+        self._notice_silence(report, deciding)
         return endings
+
+    def forget(self, report: TeamReport, ids: Iterable[int]) -> None:
+        """Some agents of the report's player and team, as `drop` does."""
+        known = self._known.get(report[:2], {})
+        self._agents.release(np.array([known.pop(agent) for agent in ids if agent in known], np.int64))
 
     def drop(self, player: int) -> None:
         """Forgets a player's agents, with their open trajectories and unfinished episodes."""
@@ -130,6 +144,17 @@ class Collector:
         agents = np.array([agent for known in self._known.values() for agent in known.values()], np.int64)
         rows, _ = self.store.cut(self._agents["head"][agents], self._agents["steps"][agents] + 1)
         self.store.keep_only(np.concatenate([rows[:, 0], *kept]))
+
+    def _notice_silence(self, report: TeamReport, deciding: np.ndarray) -> None:
+        """Forgets the long silent once there are many. Measuring silence in decisions bounds the rows they hold."""
+        key, known = report[:2], self._known[report[:2]]
+        before, now = self._decisions[key], self._decisions[key] + len(deciding)
+        self._agents["heard"][deciding] = self._decisions[key] = now
+        if len(known) > _MOST_SILENT and now // _SILENCE > before // _SILENCE:
+            silent = now - self._agents["heard"][_values(known)] > max(_SILENCE, 50 * len(deciding))
+            if silent.sum() > _MOST_SILENT:
+                self.abandoned += int(silent.sum())
+                self.forget(report, np.array(list(known))[silent].tolist())
 
     def _memories(self, agents: np.ndarray) -> np.ndarray:
         memories = np.zeros((len(agents), self.store.memory_size), np.float32)

@@ -36,12 +36,21 @@ class Curriculum:
 
     def __init__(self, settings: RunSettings, saved: Iterable[Mapping[str, Any]], *, announce: bool = True) -> None:
         self._parameters, self._seed = settings.environment_parameters or {}, settings.env_settings.seed
-        self.lessons, self._dormant = dict.fromkeys(self._parameters, 0), {}
+        self.lessons = dict.fromkeys(self._parameters, 0)
+        self._dormant: dict[str, Any] = {}  # The lessons of parameters that the config lacks for now.
+        missing = []
         for name, (index, title) in (item for notes in saved for item in notes.items()):
-            if name in self._parameters:  # Behaviors save at different times, and lessons only move forward.
-                self.lessons[name] = max(self.lessons[name], self._find(name, index, title))
+            if name not in self._parameters:
+                self._dormant |= {name: [index, title]} if index else {}
+            elif (place := self._find(name, index, title)) is not None:
+                self.lessons[name] = max(self.lessons[name], place)  # Behaviors save at different times.
             elif index:
-                self._dormant[name] = [index, title]
+                missing.append(f"lesson {index} of {name!r}, {title!r}")
+        if missing:
+            raise ConfigError(
+                f"Cannot resume: the run had reached {' and '.join(dict.fromkeys(missing))}, and the config has no "
+                "such lesson. Put it back, or use --initialize-from under a new --run-id."
+            )
         for name, (_, title) in self._dormant.items():
             logger.warning(f"Parameter {name!r} was in lesson {title!r}, but the config lacks it, so it is not sent.")
         self._windows = _windows(self._parameters)
@@ -111,15 +120,15 @@ class Curriculum:
                 logger.info(f"{self._place(name)} waits for {behavior}'s {wanted}: {now}.")
                 self._warn_of_futility(name, criteria, tags)
 
-    def _find(self, name: str, index: int, title: str) -> int:
+    def _find(self, name: str, index: int, title: str) -> int | None:
         """A saved lesson, by its name, since others may have been added or removed."""
         places = [place for place, lesson in enumerate(self._parameters[name].curriculum) if lesson.name == title]
-        if index and not places:
-            raise ConfigError(
-                f"Cannot resume: the run had reached lesson {index} of {name!r}, {title!r}, and the config has no such "
-                "lesson. Put it back, or use --initialize-from under a new --run-id."
-            )
-        return min(places, key=lambda place: abs(place - index), default=0)
+        return min(places, key=lambda place: abs(place - index), default=None)
+
+    @property
+    def finished(self) -> bool:
+        """Whether every parameter is in its last lesson."""
+        return not self._pending()
 
     def _pending(self) -> dict[str, CompletionCriteria]:
         remaining = {name: each.criteria[self.lessons[name] :] for name, each in self._parameters.items()}

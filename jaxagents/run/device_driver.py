@@ -5,9 +5,11 @@ import numpy as np
 
 from jaxagents.config.settings import RunSettings
 from jaxagents.env.builtin.task import Scene
-from jaxagents.env.source import split_team
-from jaxagents.log import logger
+from jaxagents.env.source import explain_non_finite, split_team
+from jaxagents.errors import UnityObservationException
+from jaxagents.log import logger, worth_repeating
 from jaxagents.run import registry, statistics
+from jaxagents.run.best import Moment
 from jaxagents.run.collector import Episodes
 from jaxagents.run.compiled import call, call_donating
 from jaxagents.run.device_programs import program_for
@@ -16,7 +18,7 @@ from jaxagents.run.learner import Learner
 from jaxagents.run.off_policy import warn_of_lost_replay
 from jaxagents.run.session import Session
 
-_FEWEST_USUAL_STEPS = 8
+_FEWEST_USUAL_STEPS, _MOST_DROPPED = 8, 10
 
 
 def obstacle_to_device(scene: Scene, settings: RunSettings) -> str | None:
@@ -44,15 +46,30 @@ def drive_on_device(session: Session, scene: Scene) -> None:
             warn_of_lost_replay(learner.name)
     samplers = scene.samplers(session.curriculum.describe())
     play = call(program, "start" if learner.training else "reset", learner.key("play"), samplers)
+    dropped = in_a_row = 0
     while session.running():
         with session.timers("device"):
-            play, trace = _advance(learner, program, play)
-        _record(learner, trace)
+            acting, (play, trace) = learner.now, _advance(learner, program, play)
+        in_a_row = 0 if trace.finite.all() else in_a_row + 1
+        if in_a_row:
+            index, agent = np.argwhere(~trace.finite)[0]
+            fault, dropped = explain_non_finite(learner.name, spec, agent, index), dropped + 1
+            if in_a_row == _MOST_DROPPED:
+                raise UnityObservationException(f"{fault} This has spoiled {in_a_row} rollouts, so the run stops.")
+            if worth_repeating(dropped):
+                logger.warning(f"{fault} The rollout is dropped, which makes {dropped}, and the task is reset.")
+            play = _reset(program, play)
+            continue
+        _record(learner, trace, acting)
         if change := session.curriculum.advance():
             samplers = scene.samplers(session.curriculum.describe())
             play = play._replace(scene=play.scene._replace(samplers=samplers))
-            play = call(program, "reset", play.key, samplers)._replace(replay=play.replay) if change.reset else play
+            play = _reset(program, play) if change.reset else play
         learner.save_if_due()
+
+
+def _reset(program: DeviceProgram, play: Play) -> Play:
+    return call(program, "reset", play.key, play.scene.samplers)._replace(replay=play.replay)
 
 
 def warn_of_short_rollouts(name: str, program: DeviceProgram) -> None:
@@ -71,20 +88,19 @@ def _advance(learner: Learner, program: DeviceProgram, play: Play) -> tuple[Play
     given = learner.coefficients(steps_ahead=program.rows), learner.demonstrations
     state, play, *results = call_donating(program, "iterate", learner.state, play, *given)
     trace, metrics = jax.device_get(results)
-    if learner.step + int(trace.valid.sum()) <= learner.settings.max_steps:  # As on the host.
-        measured = {tag: value for tag, value in metrics.items() if not np.isnan(value)}
-        learner.record_update(state, measured if trace.gradient_steps else {}, int(trace.gradient_steps))
+    if trace.finite.all() and learner.step + int(trace.valid.sum()) <= learner.settings.max_steps:  # As on the host.
+        learner.record_update(state, metrics if trace.gradient_steps else {}, int(trace.gradient_steps))
     return play, trace
 
 
-def _record(learner: Learner, trace: Trace) -> None:
+def _record(learner: Learner, trace: Trace, acting: Moment) -> None:
     """Counts a rollout in stretches that end where a summary is due, so that each shows its own episodes."""
     steps = learner.step + np.cumsum(trace.valid.sum(axis=1), dtype=np.int64)
     summaries = np.diff(steps // learner.settings.summary_freq, prepend=learner.step // learner.settings.summary_freq)
     start = 0
     for end in sorted({*(np.flatnonzero(summaries) + 1).tolist(), len(steps)}):
         stretch = slice(start, start := end)
-        learner.record_episodes(Episodes(*(total[stretch][trace.ended[stretch]] for total in trace.totals)))
+        learner.record_episodes(Episodes(*(total[stretch][trace.ended[stretch]] for total in trace.totals)), by=acting)
         learner.statistics.add(statistics.ENTROPY, trace.entropy[stretch][trace.valid[stretch]])
         if trace.paid is not None and (valid := trace.valid[stretch]).any():
             columns = trace.paid, trace.totals.length == 1, trace.ended

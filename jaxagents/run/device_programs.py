@@ -74,6 +74,7 @@ class ReplayProgram(DeviceProgram):
         self, state: LearnerState, play: Play, coefficients: Any, demonstrations: Demonstrations | None = None
     ) -> tuple[LearnerState, Play, Trace, Metrics]:
         state, play, batch, _, trace = self.collect(state, play, coefficients)
+        batch = jax.tree.map(lambda x: jnp.where(trace.finite.all(), x, jnp.zeros_like(x)), batch)  # Or it is padding.
         ring, counts, metrics = _insert(play.replay, self.cut(batch)), {}, Metrics()
         ready = ring.filled >= min(self.pace.pieces, len(ring.pieces.valid))
         for method, steps_per_update in self.pace.paces(self.algorithm).items():

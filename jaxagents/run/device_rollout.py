@@ -37,6 +37,7 @@ class Trace(NamedTuple):
     ended: Array
     totals: Episodes
     entropy: Array
+    finite: Any = None  # [sensors + 1, B]: each agent's observations throughout, and its rewards.
     paid: Any = None  # [T, B, K], once the rollout has been scored.
     gradient_steps: Any = 0  # One number.
 
@@ -108,10 +109,12 @@ class DeviceProgram(abc.ABC):
 
     def rollout(self, policy: Policy, play: Play) -> tuple[Play, tuple[Batch, Trace]]:
         """The batch holds the actor's memory from before every row, [T, B, M]."""
-        after, results = jax.lax.scan(
+        after, (batch, trace) = jax.lax.scan(
             lambda play, _: self._step(policy, play), play._replace(replay=None), length=self.shape[0]
         )
-        return after._replace(replay=play.replay), results
+        columns = [*zip(batch.obs, batch.outcomes.next_obs, strict=True), (batch.outcomes.reward,)]
+        finite = [sum((~jnp.isfinite(x)).any((0, *range(2, x.ndim))) for x in each) == 0 for each in columns]
+        return after._replace(replay=play.replay), (batch, trace._replace(finite=jnp.stack(finite)))
 
     def cut(self, batch: Batch) -> Batch:
         """From [T, B] to [pieces, L]. Of the memories, only each piece's first is kept."""

@@ -8,10 +8,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import filelock
+
 from jaxagents.errors import JaxAgentsError
 
 CHECKPOINT_SUFFIX = ".safetensors"
 LATEST = "checkpoint" + CHECKPOINT_SUFFIX
+_PARTIAL = ".jaxagents-partial"
 _UNSAFE_IN_NAMES = re.compile(r'[\x00-\x1f<>:"/\\|?*%]|[. ]$|^(?=(?i:con|prn|aux|nul|com\d|lpt\d)(\.|$)).')
 
 
@@ -23,7 +26,7 @@ def write_atomically(path: Path, data: bytes) -> None:
 @contextlib.contextmanager
 def atomically(path: Path) -> Iterator[Path]:
     """Gives a path to write to. After a crash, `path` holds either what it held before or all that was written."""
-    partial = path.with_name(path.name + ".partial")
+    partial = path.with_name(path.name + _PARTIAL)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -57,9 +60,9 @@ def file_name(behavior: str) -> str:
     return _UNSAFE_IN_NAMES.sub(lambda match: f"%{ord(match[0]):02X}", behavior) or "%"
 
 
-def numbered_checkpoints(folder: Path) -> list[Path]:
+def numbered_checkpoints(folder: Path, suffix: str = CHECKPOINT_SUFFIX) -> list[Path]:
     """Those in a behavior's folder, oldest first."""
-    pattern = re.compile(rf"{re.escape(folder.name)}-(\d+){re.escape(CHECKPOINT_SUFFIX)}")
+    pattern = re.compile(rf"{re.escape(folder.name)}-(\d+){re.escape(suffix)}")
     found = [(int(match[1]), path) for path in folder.glob("*") if (match := pattern.fullmatch(path.name))]
     return [path for _, path in sorted(found)]
 
@@ -95,6 +98,9 @@ class RunFolder:
     def latest(self, name: str) -> Path:
         return self.behavior(name) / LATEST
 
+    def best(self, name: str) -> Path:
+        return self.behavior(name) / f"best{CHECKPOINT_SUFFIX}"
+
     def replay(self, name: str) -> Path:
         return self.behavior(name) / f"last_replay_buffer{CHECKPOINT_SUFFIX}"
 
@@ -104,11 +110,27 @@ class RunFolder:
     def checkpoints(self, name: str) -> list[Path]:
         return numbered_checkpoints(self.behavior(name))
 
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keeps other trainers out. The system lifts the lock of one that was killed, whose scraps are cleared."""
+        self.logs.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.logs / ".lock").acquire(timeout=0)
+        except filelock.Timeout:
+            raise JaxAgentsError(
+                f"Another trainer is writing to {self.path}. Stop it, or choose another --run-id. "
+                "To watch its policy meanwhile, use 'python -m jaxagents evaluate'."
+            ) from None
+        with lock:
+            for path in [*self.path.glob(f"*{_PARTIAL}"), *self.path.glob(f"*/*{_PARTIAL}")]:
+                remove(path)
+            yield
+
     def results(self) -> list[Path]:
         """Every file here that a run of ours or of ML-Agents wrote, apart from the players' logs."""
         files = [self.configuration, self.status, self.timers]
         for folder in filter(Path.is_dir, self.path.glob("*")):
-            pattern = rf"({re.escape(folder.name)}-\d+|checkpoint|last_replay_buffer)\.(onnx|pt|safetensors|hdf5)"
+            pattern = rf"({re.escape(folder.name)}-\d+|best|checkpoint|last_replay_buffer)\.(onnx|pt|safetensors|hdf5)"
             pattern += r"|events\.out\.tfevents\..*"
             if written := [path for path in folder.glob("*") if re.fullmatch(pattern, path.name)]:
                 files += [*written, self.path / f"{folder.name}.onnx"]

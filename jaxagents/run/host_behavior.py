@@ -1,6 +1,7 @@
 """One behavior on the host: acting for its teams, and collecting and learning from those that learn."""
 
 import collections
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from jaxagents.run.host_acting import HostActor
 from jaxagents.run.learner import Learner
 from jaxagents.run.off_policy import ReplayLearning
 from jaxagents.run.on_policy import OnPolicyLearning
+from jaxagents.run.quarantine import Quarantine, sound_part
 from jaxagents.run.self_play import League
 from jaxagents.run.store import Store
 
@@ -38,7 +40,8 @@ class HostBehavior:
         self._actor = HostActor(algorithm, learner.key("act"))
         self._no_graphics = no_graphics
         self._cameras: dict[int, CameraWatch] = collections.defaultdict(lambda: CameraWatch(learner.name, learner.spec))
-        self._warned_of_groups = algorithm.sees_mates
+        self._warned_of_groups, self._warned_of_vanishing = algorithm.sees_mates, False
+        self.quarantine = Quarantine(learner.name, learner.spec)
 
     def act(self, reports: list[TeamReport]) -> Chosen:
         """One call for each set of weights."""
@@ -60,12 +63,15 @@ class HostBehavior:
         learner, before = self.learner, self._collector.steps
         for report in reports:
             learns, choice = not self._opponent(report), chosen.get(report[:2])
-            endings = (self._collector if learns else self._opponents).record(report, choice)
+            collector = self._collector if learns else self._opponents
+            if report.spoiled:
+                report, choice = self._set_aside(collector, report, choice)
+            endings = collector.record(report, choice)
             self._league.record(learner, report, endings)
             if endings and learns:
                 self._record_episodes(endings)
             if choice and learns:
-                learner.statistics.add(statistics.ENTROPY, choice[1].entropy.copy())
+                learner.statistics.add(statistics.ENTROPY, choice[1].entropy[np.isfinite(choice[1].entropy)])
                 if self._no_graphics and report.player < 2:  # Under --no-graphics-monitor, player 0 renders.
                     self._cameras[report.player].see(report.decisions)
         if learner.pool:
@@ -74,11 +80,25 @@ class HostBehavior:
             if self._opponents.closed_rows > _MOST_OPPONENT_ROWS:
                 self._opponents.take_closed()
                 self._opponents.sweep()
+        if self._collector.abandoned and not self._warned_of_vanishing:
+            self._warned_of_vanishing = True
+            logger.warning(
+                f"{self._collector.abandoned} agents of {learner.name} have long been silent without ending their "
+                "episodes, so their last steps are dropped. Call EndEpisode before an agent stops deciding."
+            )
         learner.advance(self._collector.steps - before)
 
     def drop(self, player: int) -> None:
+        self.quarantine.drop(player)
         self._collector.drop(player)
         self._opponents.drop(player)
+
+    def _set_aside(self, collector: Collector, report: TeamReport, choice: Any) -> tuple[TeamReport, Any]:
+        """An agent whose new episode is spoiled may have ended a sound one, which recording will close."""
+        (deciding, ending), decisions, terminals = report.spoiled, report.decisions, report.terminals
+        midway = np.setdiff1d(decisions.agent_id[deciding], terminals.agent_id)
+        collector.forget(report, [*midway.tolist(), *terminals.agent_id[ending].tolist()])
+        return sound_part(report, choice)
 
     def _opponent(self, report: TeamReport) -> Policy | None:
         return self._league.opponent(self.learner, report.team)

@@ -1,18 +1,21 @@
 """Training on any `Source`: answer whichever players are waiting, and learn when a buffer is full."""
 
 import collections
+from collections.abc import Iterable
 
-from jaxagents.env.source import Lost, Reply, Report, Source, split_team
+from jaxagents.env.source import Lost, Reply, Report, Source, difference, split_team
 from jaxagents.env.unity.channels import StatsAggregationMethod, StatsSideChannel
 from jaxagents.env.unity.side_channel import SideChannels
-from jaxagents.errors import ConfigError, UnityCommunicatorStoppedException
-from jaxagents.log import logger
+from jaxagents.errors import ConfigError, UnityCommunicatorStoppedException, UnitySideChannelException
+from jaxagents.log import logger, worth_repeating
 from jaxagents.run.collector import TeamReport
 from jaxagents.run.host_behavior import Chosen, HostBehavior
 from jaxagents.run.players import POLL_SECONDS, Restarts, engine_message
 from jaxagents.run.self_play import League
 from jaxagents.run.session import Session
 from jaxagents.specs import BehaviorSpec
+
+STALL_REPORTS = 5000  # Of each player.
 
 
 class HostDriver:
@@ -27,7 +30,9 @@ class HostDriver:
         self._uninformed: set[int] = set()
         self._resetting: set[int] = set()
         self._restarts, self._stopped = Restarts(session.settings.env_settings), False
-        self._stats = StatsSideChannel()
+        self._heard: dict[HostBehavior, int] = {}  # After how many reports, unless it has stalled.
+        self._stalled: set[HostBehavior] = set()
+        self._stats, self._garbled = StatsSideChannel(), 0
         self._channels = SideChannels([self._stats])
 
     def run(self) -> None:
@@ -48,6 +53,7 @@ class HostDriver:
             for report in reports:
                 self._source.send(report.player, self._reply(report, chosen))
         with self._timers("collect"):
+            self._notice_stalls(teams)
             for report in reports:
                 self._record_scene_statistics(report, report.player in stale)
             for behavior in teams:
@@ -70,7 +76,8 @@ class HostDriver:
         for report in reports:
             for name, steps in report.steps.items():
                 behavior, team = self._teams[name]
-                teams[behavior].append(TeamReport(report.player, team, *steps, self._turns[report.player]))
+                turn = self._turns[report.player]
+                teams[behavior].append(behavior.quarantine.screen(TeamReport(report.player, team, *steps, turn)))
         return teams
 
     def _meet(self, teams: dict[str, int]) -> None:
@@ -80,10 +87,10 @@ class HostDriver:
         for team in teams:
             name, spec = split_team(team)[0], self._source.behavior_specs[team]
             if name in specs:
-                if _shapes(spec) != _shapes(specs[name]):
+                if change := difference(specs[name], spec, ("one team", "another")):
                     raise ConfigError(
-                        f"The teams of behavior {name!r} differ in their sensors or actions, so they cannot share a "
-                        "policy. Give them different Behavior Names."
+                        f"The teams of behavior {name!r} cannot share a policy: {change}. "
+                        "Give them different Behavior Names."
                     )
                 if not (entry := settings.behaviors.get(name, settings.default_settings)) or not entry.self_play:
                     logger.warning(
@@ -126,12 +133,29 @@ class HostDriver:
         for behavior in self._behaviors.values():
             behavior.drop(player)
 
+    def _notice_stalls(self, heard: Iterable[HostBehavior]) -> None:
+        now = self._turns.total()
+        self._heard |= dict.fromkeys(heard, now)
+        for behavior in [each for each, then in self._heard.items() if now - then > STALL_REPORTS * self._players]:
+            del self._heard[behavior]  # It writes no summaries, so the scene's statistics would pile up in it.
+            if behavior.learner.training and behavior not in self._stalled:
+                self._stalled.add(behavior)
+                logger.warning(
+                    f"{behavior.learner.name} has asked for no decision in {STALL_REPORTS:,} reports, and the run "
+                    "cannot finish without it. Look for agents that were disabled, or lost their Decision Requester."
+                )
+
     def _record_scene_statistics(self, report: Report, stale: bool) -> None:
-        self._channels.unpack(report.side_channel)
+        try:
+            self._channels.unpack(report.side_channel)
+        except UnitySideChannelException as error:
+            self._garbled += 1
+            if worth_repeating(self._garbled):
+                logger.warning(f"Player {report.player}: {error} The rest of that report's messages are skipped.")
         for tag, values in self._stats.get_and_reset_stats().items():
             for value, method in values:
                 if method is not StatsAggregationMethod.MOST_RECENT or report.player == 0:
-                    for behavior in self._behaviors.values():
+                    for behavior in self._heard:
                         behavior.learner.statistics.add(tag, value, method, stale=stale)
 
     def _recover(self, lost: Lost) -> None:
@@ -140,12 +164,8 @@ class HostDriver:
             logger.info(f"{lost.error} Ending the run.")
             self._stopped = True
         elif limit := self._restarts.claim(lost.player):
-            raise type(lost.error)(f"{lost.error} It may not be restarted again ({limit}).")
+            raise type(lost.error)(f"{lost.error}\nPlayer {lost.player} may not be restarted again ({limit}).")
         elif self._source.replace(lost.player):
-            logger.warning(f"{lost.error} Restarting it.")
+            logger.warning(f"{lost.error}\nPlayer {lost.player} is being replaced, and its open episodes are dropped.")
         else:
             raise lost.error
-
-
-def _shapes(spec: BehaviorSpec) -> tuple[object, ...]:
-    return spec.action_spec, *((sensor.shape, sensor.compressed) for sensor in spec.observation_specs)

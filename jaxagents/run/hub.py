@@ -18,7 +18,7 @@ _CARD, _CONFIG = "README.md", "config.json"
 @contextlib.contextmanager
 def _hub(repo_id: str, advice: str) -> Iterator[Any]:
     with require_extra("hub"):
-        import huggingface_hub
+        import huggingface_hub.utils
     try:
         yield huggingface_hub
     except Exception as error:  # Its errors share no base with those of its HTTP client, which differs by version.

@@ -1,6 +1,7 @@
 """One behavior in one run: its state, its step count, and what is due at which step. Both drivers use it."""
 
 import collections
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -17,12 +18,16 @@ from jaxagents.errors import ExportError
 from jaxagents.export.model import to_onnx
 from jaxagents.log import logger
 from jaxagents.run import saving, seeds, start, statistics
-from jaxagents.run.assemble import assemble, coefficients_at
-from jaxagents.run.checkpoint import LESSONS, POOL, SIGNALS, TRAINER, UNEXPORTABLE, Checkpoint, to_arrays
+from jaxagents.run.assemble import actor_share, assemble, coefficients_at
+from jaxagents.run.best import Best, Moment
+from jaxagents.run.budget import require_room_for_networks
+from jaxagents.run.checkpoint import IMPORTED, LESSONS, POOL, SIGNALS, TRAINER, UNEXPORTABLE, Checkpoint, to_arrays
 from jaxagents.run.collector import Episodes
 from jaxagents.run.compiled import call_once
 from jaxagents.run.curriculum import Curriculum, Standing
+from jaxagents.run.divergence import DivergenceWatch
 from jaxagents.run.episode_sums import EpisodeSums
+from jaxagents.run.folder import write_atomically
 from jaxagents.run.pool import Pool
 from jaxagents.run.tensorboard import EventFile
 from jaxagents.run.timers import Timers
@@ -46,9 +51,12 @@ class Learner:
         self._seed, self._timers = run.env_settings.seed, timers
         self.folder, self.inference = start.run_folder(run.checkpoint_settings), run.checkpoint_settings.inference
         self.step, self.gradient_steps, self._earlier_reward = 0, 0, None
-        fresh = call_once(self.algorithm, "init", self.key("init"))
-        state, resumed = start.starting_point(name, self.algorithm.actor, fresh, settings, run.checkpoint_settings)
+        require_room_for_networks(name, call_once.eval_shape(self.algorithm, "init", self.key("init")))
+        fresh, flags = call_once(self.algorithm, "init", self.key("init")), run.checkpoint_settings
+        state, resumed, self._imported = start.starting_point(name, self.algorithm.actor, fresh, settings, flags)
         self.state: LearnerState = jax.device_put(state)
+        self._watch, self._on_target = DivergenceWatch(name, self.state), False
+        self._best = Best(settings.return_window, Checkpoint.if_whole(self.folder.best(name)) if resumed else None)
         if resumed:
             self.step, self.gradient_steps, self._earlier_reward = resumed.step, resumed.gradient_steps, resumed.reward
         self._began = self.step, self.gradient_steps
@@ -63,7 +71,7 @@ class Learner:
             logger.warning(f"{name} will train, but write no model. {self.unexportable}")
         self.statistics = statistics.Statistics(curriculum.enrol(name, self._standing))
         self._latest_returns: collections.deque[float] = collections.deque(maxlen=100)
-        self._saved_step = self.step
+        self._saved_step, self._saved_training = self.step, self.training
         self._written: tuple[int, int, dict[str, Any]] | None = None
         self.demonstrations: Demonstrations = {}
         self.scored_streams = [stream for stream in self.algorithm.streams if stream != "extrinsic"]  # Known only late.
@@ -74,6 +82,8 @@ class Learner:
     def open(self) -> None:
         self._events = EventFile(self.folder.behavior(self.name), self.step)
         self._events.write_text(self.step, "Hyperparameters", dump_yaml(self.settings.model_dump()))
+        if not (self.inference or self.folder.latest(self.name).exists()):  # So that it can be resumed from any moment.
+            write_atomically(self.folder.latest(self.name), self._checkpoint(self.now, None, self._notes()).to_bytes())
 
     def close(self) -> None:
         self._events.close()
@@ -86,24 +96,34 @@ class Learner:
 
     @property
     def training(self) -> bool:
-        return not self.inference and self.step <= self.settings.max_steps
+        return self._trains_at(self.step)
+
+    @property
+    def now(self) -> Moment:
+        return Moment(self.state, self.step, self.gradient_steps)
 
     @property
     def played_in_vain(self) -> bool:
         """Whether it set out to train, and has taken no gradient step since."""
         step, gradient_steps = self._began
-        return not self.inference and step <= self.settings.max_steps and self.gradient_steps == gradient_steps
+        return self._trains_at(step) and self.gradient_steps == gradient_steps
 
     def coefficients(self, steps_ahead: int = 0) -> Any:
-        return coefficients_at(self._schedule, self.settings, self.step + steps_ahead)
+        coefficients = coefficients_at(self._schedule, self.settings, self.step + steps_ahead)
+        if self._imported:
+            return coefficients._replace(actor_share=actor_share(self.algorithm, self.pace, self.gradient_steps))
+        return coefficients
 
-    def record_episodes(self, episodes: Episodes, mate_reward: np.ndarray | int = 0) -> None:
+    def record_episodes(self, episodes: Episodes, mate_reward: np.ndarray | int = 0, by: Moment | None = None) -> None:
+        """They were played `by` the learner as it is now, unless that is given."""
         self.statistics.add(statistics.REWARD, episodes.reward, StatsAggregationMethod.HISTOGRAM)
         self.statistics.add(statistics.LENGTH, episodes.length)
         if extrinsic := self.settings.reward_signals.get("extrinsic"):
             total = episodes.reward + episodes.group_reward + mate_reward
             self.statistics.add("Policy/Extrinsic Reward", extrinsic.strength * total)
         self._latest_returns.extend(episodes.reward.tolist())
+        if self.training and len(episodes.reward):
+            self._judge((episodes.reward + episodes.group_reward).tolist(), by or self.now)
 
     def record_rewards(self, agents: np.ndarray, paid: np.ndarray, begins: np.ndarray, ends: np.ndarray) -> None:
         """What the signals have `paid` [N, K]. See `EpisodeSums`."""
@@ -115,16 +135,15 @@ class Learner:
                 )
 
     def record_update(self, state: LearnerState, metrics: Mapping[str, Any], gradient_steps: int) -> None:
-        self.state = state
-        self.gradient_steps += gradient_steps
         values = {tag: float(value) for tag, value in metrics.items()}
-        if skipped := round(values.pop(SKIPPED, 0)):
-            logger.warning(
-                f"{self.name}: skipped {skipped} gradient steps, which were not finite. "
-                "Look for huge rewards or observations, or lower learning_rate."
-            )
+        skipped, before, self.state = round(values.pop(SKIPPED, 0)), self.state, state
+        self.gradient_steps += gradient_steps
         for tag, value in values.items():
-            self.statistics.add(tag, value)
+            if math.isfinite(value):
+                self.statistics.add(tag, value)
+        if skipped:
+            self.statistics.add(SKIPPED, skipped, StatsAggregationMethod.SUM)
+        self._watch.see(before, gradient_steps, skipped)
 
     def advance(self, steps: int) -> None:
         """Counts steps, and writes a summary on passing a multiple of `summary_freq`."""
@@ -135,26 +154,51 @@ class Learner:
 
     def save_if_due(self) -> None:
         """At each interval, and on finishing, since other behaviors may train on for long."""
-        every, unfinished = self.settings.steps_between_checkpoints, self._saved_step <= self.settings.max_steps
-        if unfinished and (not self.training or self.step // every > self._saved_step // every):
+        every = self.settings.steps_between_checkpoints
+        if self._saved_training and (not self.training or self.step // every > self._saved_step // every):
             self.save()
 
     def save(self) -> None:
-        """Writes a checkpoint and a model, unless the run is inference."""
-        notes: dict[str, Any] = {TRAINER: self.settings.trainer_type, LESSONS: self._curriculum.notes()}
-        notes |= {SIGNALS: sorted(self.algorithm.streams)} | (
-            {UNEXPORTABLE: self.unexportable} if self.unexportable else {}
-        )
-        notes |= {POOL: self.pool.notes()} if self.pool else {}
+        """Writes a checkpoint and a model, and any new best, unless the run is inference."""
+        notes = self._notes()
         if self.inference or self._written == (self.step, self.gradient_steps, notes):
             return
         with self._timers("checkpoint"):
             reward = float(np.mean(self._latest_returns)) if self._latest_returns else self._earlier_reward
-            actor, arrays = self.algorithm.actor, to_arrays(self.state) | (self.pool.arrays() if self.pool else {})
-            checkpoint = Checkpoint(self.name, self.step, self.gradient_steps, reward, actor, arrays, notes)
-            saving.save(self.folder, checkpoint, self.settings.keep_checkpoints)
+            latest = self._checkpoint(self.now._replace(state=self._watch.trusted(self.state)), reward, notes)
+            best = None
+            if self._best.unsaved:
+                moment, mean, own = self._best.unsaved
+                best = self._checkpoint(moment, mean, {key: notes[key] for key in notes if key != POOL} | own)
+            saving.save(self.folder, latest, best, self.settings.keep_checkpoints)
             self.also_save()
-            self._saved_step, self._written = self.step, (self.step, self.gradient_steps, notes)
+            self._saved_step, self._saved_training, self._best.unsaved = self.step, self.training, None
+            self._written = self.step, self.gradient_steps, notes
+
+    def _trains_at(self, step: int) -> bool:
+        return not (self.inference or self._on_target) and step <= self.settings.max_steps
+
+    def _notes(self) -> dict[str, Any]:
+        optional = {UNEXPORTABLE: self.unexportable, IMPORTED: self._imported, POOL: self.pool and self.pool.notes()}
+        return {
+            TRAINER: self.settings.trainer_type,
+            LESSONS: self._curriculum.notes(),
+            SIGNALS: sorted(self.algorithm.streams),
+            **{key: value for key, value in optional.items() if value},
+        }
+
+    def _checkpoint(self, moment: Moment, reward: float | None, notes: dict[str, Any]) -> Checkpoint:
+        arrays = to_arrays(moment.state) | (self.pool.arrays() if self.pool and POOL in notes else {})
+        return Checkpoint(self.name, moment.step, moment.gradient_steps, reward, self.algorithm.actor, arrays, notes)
+
+    def _judge(self, returns: list[float], acting: Moment) -> None:
+        if self._watch.failing:
+            return
+        mean = self._best.see(returns, acting, self._curriculum.notes(), self._standing().elo)
+        target = self.settings.target_return
+        if mean is not None and target is not None and mean >= target and self._curriculum.finished:
+            logger.info(f"{self.name} has reached target_return, with a mean of {mean:.3f}, so it stops training.")
+            self._on_target = True
 
     def _export_fault(self) -> str | None:
         if type(self.algorithm).act is not Algorithm.act:
@@ -171,7 +215,7 @@ class Learner:
     def _summarize(self, step: int) -> None:
         for parameter, lesson in self._curriculum.lessons.items():
             self.statistics.add(f"Environment/Lesson Number/{parameter}", lesson)
-        summary, training = self.statistics.take(), not self.inference and step <= self.settings.max_steps
+        summary, training = self.statistics.take(), self._trains_at(step)
         self._events.write_summary(step, summary)
         logger.info(statistics.summary_line(self.name, step, self._timers.elapsed, summary, training))
         self._curriculum.report(self.name, summary)

@@ -51,6 +51,8 @@ class TrainedPolicy:
 
     def act(self, agents: DecisionSteps, keys: Sequence[Hashable] | None = None) -> ActionTuple:
         """For `BaseEnv.set_actions`. By default, the `keys` are the agents' ids."""
+        if not isinstance(agents, DecisionSteps):
+            raise JaxAgentsError("act takes a BaseEnv's DecisionSteps. To play Gymnasium, use jaxagents.evaluate.")
         keys = list(agents) if keys is None else keys
         if (shapes := [obs.shape[1:] for obs in agents.obs]) != self._sensors:
             raise JaxAgentsError(f"{self._path} takes observations of shapes {self._sensors}, but got {shapes}.")

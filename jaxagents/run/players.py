@@ -9,6 +9,7 @@ from jaxagents.config.settings import EnvSettings, RunSettings
 from jaxagents.env.builtin import TASKS, find_task
 from jaxagents.env.unity.channels import EngineConfig, EngineConfigurationChannel
 from jaxagents.env.unity.launcher import Launch, find_executable
+from jaxagents.env.unity.protocol import BASE_PORT, EDITOR_PORT
 from jaxagents.env.unity.side_channel import SideChannels
 from jaxagents.errors import UnityEnvironmentException
 
@@ -35,13 +36,15 @@ def player_command(env_path: str) -> tuple[str, ...]:
         raise UnityEnvironmentException(f"{error}{hint}") from None
 
 
-def launches(settings: RunSettings, log_folder: Path | None, editor_port: int) -> list[Launch]:
+def launches(settings: RunSettings, log_folder: Path | None, *, port_typed: bool) -> list[Launch]:
+    """Configs that a run wrote all hold the default `base_port`. So that chooses nothing, and the Editor's is typed."""
     env, engine = settings.env_settings, settings.engine_settings
     command = player_command(env.env_path) if env.env_path else None
+    editor = not command and env.num_envs == 1
     return [
         Launch(
             command,
-            port=env.base_port + worker if command else editor_port,
+            port=EDITOR_PORT if editor and not port_typed else env.base_port + worker,
             worker_id=worker,
             seed=env.seed + worker,
             num_areas=env.num_areas,
@@ -50,6 +53,8 @@ def launches(settings: RunSettings, log_folder: Path | None, editor_port: int) -
             log_folder=log_folder,
             show_output=settings.debug,
             float_image_order=env.float_image_order,
+            any_port=bool(command) and env.base_port == BASE_PORT and not port_typed,
+            editor=editor,
         )
         for worker in range(env.num_envs)
     ]

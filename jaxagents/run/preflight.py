@@ -7,7 +7,6 @@ from jaxagents.config.settings import RunSettings
 from jaxagents.env.unity.demo_reader import demo_files, read_summary
 from jaxagents.errors import DemonstrationError, JaxAgentsError
 from jaxagents.run import start
-from jaxagents.run.checkpoint import Checkpoint
 from jaxagents.run.demonstrations import demo_paths, read_recordings
 from jaxagents.run.devices import find_device
 from jaxagents.run.players import GYM, player_command
@@ -22,7 +21,7 @@ def obstacles(settings: RunSettings) -> Iterator[str]:
     for key, entry in settings.entries.items():
         if entry.init_path and key != "default_settings":
             path = start.initial_checkpoint(key.partition(".")[2], entry, settings.checkpoint_settings)
-            yield from _failure(f"{key}.init_path", Checkpoint.read, path)
+            yield from _failure(f"{key}.init_path", start.require_initial, path)
         for path in set(demo_paths(entry).values()):
             yield from _failure(key, read_recordings, path, settings.env_settings.float_image_order)
 

@@ -26,7 +26,8 @@ Registered = TypeVar("Registered")
 _OUR_TRAINERS: dict[str, type[Algorithm]] = {"ppo": PPO, "sac": SAC, "poca": POCA}
 _OUR_SIGNALS: dict[str, type[Signal]] = {kind.name: kind for kind in (Extrinsic, Curiosity, GAIL, RND)}
 _SETTING_TYPES = {"float": Number, "int": Integer, "bool": bool, "str": Text}
-_NOT_HYPERPARAMETERS = {"gamma", "strength", "signal_rates", "cloning_rate", "time_horizon", "sequence_length"}
+_NOT_HYPERPARAMETERS = {"gamma", "strength", "signal_rates", "cloning_rate", "actor_share"}
+_NOT_HYPERPARAMETERS |= {"time_horizon", "sequence_length"}
 
 TRAINERS, SIGNALS = dict(_OUR_TRAINERS), dict(_OUR_SIGNALS)
 CALLBACKS: dict[str, Callback] = {}
@@ -87,6 +88,9 @@ def _require_sound(kind: Any) -> None:
         raise ConfigError(f"{kind.__name__} declares fields, so put @dataclass(frozen=True) right above the class.")
     for name in sorted(set(vars(kind)) & set(fields) - set(declared)):
         raise ConfigError(f"{kind.__name__}.{name} is a field, so it needs a type, and the class needs @dataclass.")
+    if issubclass(kind, SAC) and kind.loss is SAC.loss and kind.update is SAC.update:
+        for name in sorted({"actor_loss", "targets"} & set(dir(kind))):
+            raise ConfigError(f"{kind.__name__}.{name} would never be called: SAC has no such hook. Override loss.")
     if issubclass(kind, Algorithm):
         for name in sorted(_NOT_HYPERPARAMETERS & set(fields)):
             raise ConfigError(f"{kind.__name__}.{name} has the name of another setting. Rename the field.")

@@ -30,14 +30,18 @@ def export(checkpoint: Checkpoint, *paths: Path) -> None:
     logger.info(f"Exported {paths[-1]} at step {checkpoint.step}.")
 
 
-def save(folder: RunFolder, checkpoint: Checkpoint, keep: int) -> None:
-    """The checkpoint goes first, so that a failed export loses nothing. `keep` of 0 or less keeps all."""
+def save(folder: RunFolder, checkpoint: Checkpoint, best: Checkpoint | None, keep: int) -> None:
+    """The checkpoints go first, so that a failed export loses nothing. `keep` of 0 or less keeps all."""
     name, data = checkpoint.behavior, checkpoint.to_bytes()
     numbered = folder.checkpoint(name, checkpoint.step)
+    write_atomically(folder.latest(name), data)  # First, so that it is never older than another.
     write_atomically(numbered, data)
-    write_atomically(folder.latest(name), data)
+    if best:
+        write_atomically(folder.best(name), best.to_bytes())
     if UNEXPORTABLE not in checkpoint.notes:
         export(checkpoint, numbered.with_suffix(".onnx"), folder.model(name))
+        if best:
+            write_atomically(folder.best(name).with_suffix(".onnx"), model_of(best))
     paths = folder.checkpoints(name)
     for path in paths[: paths.index(numbered) + 1][: -keep if keep > 0 else 0]:
         remove(path.with_suffix(".onnx"))
@@ -46,31 +50,33 @@ def save(folder: RunFolder, checkpoint: Checkpoint, keep: int) -> None:
 
 
 def saved_notes(folder: RunFolder) -> list[Mapping[str, Any]]:
-    """Those of each behavior's newest checkpoint that can be read."""
+    """Those of each behavior's newest whole checkpoint."""
     notes = []
     for latest in sorted(folder.path.glob(f"*/{LATEST}")):
         paths = [latest, *reversed(numbered_checkpoints(latest.parent))]
-        if header := next(filter(None, map(Checkpoint.header, paths)), None):
-            notes.append(header.notes)
+        if newest := next(filter(None, (Checkpoint.if_whole(path, arrays=True) for path in paths)), None):
+            notes.append(newest.notes)
     return notes
 
 
 def _status(folder: RunFolder) -> dict[str, Any]:
     """Derived from the files each time, so it cannot disagree with them. Nothing reads it back."""
     status: dict[str, Any] = {}
+    lessons: list[tuple[str, Any]] = []
     for latest in sorted(folder.path.glob(f"*/{LATEST}")):
-        if final := Checkpoint.header(latest):
+        if final := Checkpoint.if_whole(latest):
             name = final.behavior
-            headers = [(Checkpoint.header(path), path) for path in folder.checkpoints(name)]
+            headers = [(Checkpoint.if_whole(path), path) for path in folder.checkpoints(name)]
             status[name] = {
                 "checkpoints": [_record(header, path, path.with_suffix(".onnx")) for header, path in headers if header],
                 "final_checkpoint": _record(final, latest, folder.model(name)),
                 "gradient_steps": final.gradient_steps,
                 **({"elo": final.notes[POOL]["elo"]} if POOL in final.notes else {}),
             }
-    for parameter, (lesson, _) in sorted(
-        pair for notes in saved_notes(folder) for pair in notes.get(LESSONS, {}).items()
-    ):
+            if best := Checkpoint.if_whole(path := folder.best(name)):
+                status[name]["best_checkpoint"] = _record(best, path, path.with_suffix(".onnx"))
+            lessons += final.notes.get(LESSONS, {}).items()
+    for parameter, (lesson, _) in sorted(lessons):
         status.setdefault(parameter, {})["lesson_num"] = lesson
     versions = {"stats_format_version": "0.3.0", "jaxagents_version": __version__, "jax_version": jax.__version__}
     return status | {"metadata": versions}

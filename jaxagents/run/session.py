@@ -38,10 +38,13 @@ class Session:
         self.curriculum = Curriculum(settings, [notes.get(LESSONS, {}) for notes in self.saved_notes])
         self.learners: dict[str, Learner] = {}
         self._demands: list[Demand] = []
+        self._claimed = False
         self.timers, self.stop = Timers(), StopRequest()
         self._bars, self._cleanup = ProgressBars(), contextlib.ExitStack()
 
     def __enter__(self) -> Self:
+        if self.folder.logs.is_dir():  # Before a player can overwrite a log. Otherwise, once there is cause to write.
+            self._claim_folder()
         self._cleanup.enter_context(self.stop)
         return self
 
@@ -118,8 +121,15 @@ class Session:
             logger.warning(f"Behavior {name!r} is not listed, so it uses default_settings. {sides}")
         return defaults
 
+    def _claim_folder(self) -> None:
+        self._cleanup.enter_context(self.folder.claimed())
+        self._claimed = True
+
     def _open_folder(self) -> None:
         flags = self.settings.checkpoint_settings
+        if not self._claimed:  # Another run may have come and gone since this one started.
+            self._claim_folder()
+            start.require_free_folder(self.settings)
         if flags.force and (files := self.folder.results()):
             logger.info(f"Deleting the {len(files)} files of the earlier run in {self.folder.path}, as 'force' asks.")
             for path in files:

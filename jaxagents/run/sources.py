@@ -16,14 +16,14 @@ from jaxagents.env.builtin import find_task
 from jaxagents.env.builtin.environment import BuiltinEnvironment
 from jaxagents.env.builtin.task import Scene, Task
 from jaxagents.env.source import Source
-from jaxagents.env.unity.protocol import EDITOR_PORT
 from jaxagents.env.unity.source import UnitySource
 from jaxagents.errors import ConfigError
 from jaxagents.log import logger
 from jaxagents.run import players
 from jaxagents.run.demonstrations import demo_paths
 
-_LAUNCH_FLAGS = {"env_args", "no_graphics", "no_graphics_monitor"} | {key for key in FLAGS if "restarts" in key}
+_RESTART_FLAGS = {key for key in FLAGS if "restarts" in key}
+_LAUNCH_FLAGS = {"env_args", "no_graphics", "no_graphics_monitor"} | _RESTART_FLAGS
 _UNITY_FLAGS = _LAUNCH_FLAGS | {"base_port", "timeout_wait", "float_image_order"}
 _UNITY_FLAGS |= set(RunSettings().engine_settings.model_dump())
 
@@ -70,6 +70,8 @@ def mention_unused(settings: RunSettings, env: Given, typed: set[str]) -> None:
         unused, where = _UNITY_FLAGS | {"env_path", "num_envs", "num_areas"}, "an environment object"
     elif in_process(settings, env):
         unused, where = _UNITY_FLAGS, "a built-in task" if builtin_scene(settings, env) else "a Gymnasium environment"
+    elif settings.env_settings.num_envs > 1 and not settings.env_settings.env_path:
+        unused, where = _LAUNCH_FLAGS - _RESTART_FLAGS, "players that you start"
     else:
         unused, where = set() if settings.env_settings.env_path else _LAUNCH_FLAGS, "the Editor"
     if keys := sorted(typed & unused):
@@ -86,8 +88,8 @@ def open_source(settings: RunSettings, env: Given, typed: set[str], logs: Path |
             env = opened.enter_context(adapters.make(name.removeprefix(players.GYM), asked.num_envs * asked.num_areas))
         if isinstance(env, BaseEnv):
             yield BaseEnvSource(env, asked.seed)
-        else:  # Configs that a run wrote all hold base_port 5005, on which the Editor would never call.
-            launches = players.launches(settings, logs, asked.base_port if "base_port" in typed else EDITOR_PORT)
+        else:
+            launches = players.launches(settings, logs, port_typed="base_port" in typed)
             yield opened.enter_context(contextlib.closing(UnitySource(launches, asked.timeout_wait)))
 
 

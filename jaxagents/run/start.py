@@ -1,22 +1,26 @@
 """Where a run and its behaviors start from: nothing, their own checkpoints, or another run's."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxagents.algos.algorithm import CLONING
 from jaxagents.algos.learning import LearnerState
 from jaxagents.config.behavior import BehaviorSettings
+from jaxagents.config.flags import command_line
 from jaxagents.config.settings import CheckpointSettings, RunSettings
 from jaxagents.errors import ConfigError
+from jaxagents.export.importing import from_onnx
 from jaxagents.log import logger
 from jaxagents.nets.actor import Actor
-from jaxagents.run.checkpoint import POOL, SIGNALS, TRAINER, Checkpoint, DamagedCheckpoint, to_arrays
-from jaxagents.run.folder import CHECKPOINT_SUFFIX, LATEST, RunFolder
+from jaxagents.run.checkpoint import IMPORTED, POOL, SIGNALS, TRAINER, Checkpoint, DamagedCheckpoint, to_arrays
+from jaxagents.run.folder import CHECKPOINT_SUFFIX, LATEST, RunFolder, numbered_checkpoints
 
 
 class Start(NamedTuple):
     state: LearnerState
     resumed: Checkpoint | None = None
+    imported: bool = False  # Whether the run began with an actor alone, from a model.
 
 
 def run_folder(settings: CheckpointSettings, run_id: str | None = None) -> RunFolder:
@@ -41,30 +45,57 @@ def require_free_folder(run: RunSettings, *, resumable: bool = True) -> None:
             raise ConfigError(f"--force would delete {path}, which {key} starts from. Choose another --run-id.")
 
 
-def require_earlier_run(settings: CheckpointSettings) -> None:
-    """Raises unless the run to resume or to initialise from has a checkpoint."""
+def require_earlier_run(settings: CheckpointSettings, typed: Mapping[str, Any] | None = None) -> None:
+    """Raises unless the run to resume or to initialise from has a checkpoint. `typed` are the config and flags."""
     if not (settings.resume or settings.initialize_from):
         return
     folder = run_folder(settings, settings.initialize_from)
     purpose = "resume" if settings.resume else "initialize from"
     if not settings.resume and folder.path.resolve() == run_folder(settings).path.resolve():
         raise ConfigError("A run cannot be initialized from itself. Use --resume, or choose another --run-id.")
-    if not any(folder.path.glob(f"*/{LATEST}")):
-        if any(folder.path.glob("*/checkpoint.pt")):
-            raise ConfigError(f"Cannot {purpose} {folder.path}: this version cannot load ML-Agents' .pt checkpoints.")
+    if any(folder.path.glob(f"*/{LATEST}")):
+        return
+    if not any(any(folder.path.glob(pattern)) for pattern in ("*.onnx", "*/*.onnx", "*/*.pt")):
         raise ConfigError(f"Cannot {purpose} {folder.path}: it holds no checkpoint. Check the id and --results-dir.")
+    if settings.resume:
+        flags = {key: value for key, value in (typed or {}).items() if key not in ("resume", "load_model", "force")}
+        command = command_line(flags | {"initialize_from": settings.run_id, "run_id": f"{settings.run_id}-continued"})
+        raise ConfigError(
+            f"{folder.path} holds no checkpoint of ours, as when ML-Agents wrote it, and is left untouched. "
+            f"To train on from its models under a new id:\n    {command}"
+        )
 
 
 def initial_checkpoint(name: str, behavior: BehaviorSettings, settings: CheckpointSettings) -> Path | None:
     """The file that `init_path` and `initialize_from` name for a behavior, if they name one."""
     earlier = run_folder(settings, settings.initialize_from) if settings.initialize_from else None
     if not behavior.init_path:
-        return earlier.latest(name) if earlier else None
+        return _stand_in(earlier.latest(name)) if earlier else None
     path = Path(behavior.init_path.replace("\\", "/")).expanduser()  # Configs travel from Windows.
     if earlier and len(path.parts) == 1:
         path = earlier.behavior(name) / path
-    # A config written for ML-Agents names the .pt file in whose place we write ours.
-    return ours if path.suffix == ".pt" and (ours := path.with_suffix(CHECKPOINT_SUFFIX)).is_file() else path
+    return _stand_in(path) if path.suffix.lower() == ".pt" else path
+
+
+def _stand_in(path: Path) -> Path:
+    """Our checkpoint of that name, or else the model of that step. A .pt file is a pickle, and is never opened."""
+    folder, candidates = path.parent, [path.with_suffix(CHECKPOINT_SUFFIX), path.with_suffix(".onnx")]
+    if path.stem == "checkpoint":
+        candidates += [*reversed(numbered_checkpoints(folder, ".onnx")), folder.parent / f"{folder.name}.onnx"]
+    return next(filter(Path.is_file, candidates), path)
+
+
+def require_initial(path: Path) -> None:
+    """Raises unless there is a model or a checkpoint to start from."""
+    if path.suffix.lower() == ".pt":
+        raise ConfigError(
+            f"{path} is a pickle, which is never opened, and no .onnx model of that step lies beside it. "
+            "Name the model in init_path."
+        )
+    if path.suffix.lower() != ".onnx":
+        Checkpoint.read(path, arrays=False)
+    elif not path.is_file():
+        raise ConfigError(f"There is no model at {path}. Check the path.")
 
 
 def starting_point(
@@ -76,10 +107,15 @@ def starting_point(
         return _resume(*_newest_whole(paths), actor, fresh, behavior)
     if initial := initial_checkpoint(name, behavior, settings):
         if not (initial.exists() or behavior.init_path):
-            held = ", ".join(path.parent.name for path in sorted(initial.parents[1].glob(f"*/{LATEST}")))
+            run = initial.parents[1]
+            held = {path.parent.name for path in run.glob(f"*/{LATEST}")} | {path.stem for path in run.glob("*.onnx")}
             raise ConfigError(
-                f"{initial.parents[1]} has no behavior {name!r}, only {held}. Name its file in init_path."
+                f"{run} has no checkpoint or model of behavior {name!r}. It has: {', '.join(sorted(held)) or 'none'}. "
+                "Name its file in init_path."
             )
+        require_initial(initial)
+        if initial.suffix.lower() == ".onnx":
+            return Start(_import(initial, actor, fresh), imported=True)
         return Start(_initialize(initial, actor, fresh))
     if settings.resume or settings.inference:
         logger.warning(f"Nothing was loaded for behavior {name!r}, so it starts from random weights.")
@@ -108,7 +144,7 @@ def _resume(path: Path, checkpoint: Checkpoint, actor: Actor, fresh: LearnerStat
             "change, or keep what fits with --initialize-from under a new --run-id."
         )
     logger.info(f"Resuming {checkpoint.behavior} from step {checkpoint.step}.")
-    return Start(state, checkpoint)
+    return Start(state, checkpoint, IMPORTED in checkpoint.notes)
 
 
 def _restore(checkpoint: Checkpoint, fresh: LearnerState) -> tuple[LearnerState, list[str]]:
@@ -146,6 +182,15 @@ def _initialize(path: Path, actor: Actor, fresh: LearnerState) -> LearnerState:
         signals = {name: (fresh if name in _signals_in(misfits) else state).signals[name] for name in fresh.signals}
         state = state.replace(policy=policy, opt_state=fresh.opt_state, signals=signals)
     return state.replace(key=fresh.key, cloning=fresh.cloning)
+
+
+def _import(path: Path, actor: Actor, fresh: LearnerState) -> LearnerState:
+    try:
+        policy = from_onnx(path.read_bytes(), actor)
+    except ConfigError as error:
+        raise ConfigError(f"Cannot start from {path}: {error}") from None
+    logger.info(f"Imported the actor and normaliser of {path}. It has no critic, so the actor waits while one learns.")
+    return fresh.replace(policy=policy)
 
 
 def _signals_in(misfits: list[str]) -> list[str]:

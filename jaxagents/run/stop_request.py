@@ -5,15 +5,23 @@ import signal
 import threading
 from typing import Any, Self
 
+from jaxagents.log import pipe_closed
+
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 
 
 class StopRequest(contextlib.ExitStack):
     """While it is entered, a signal only sets `made`. A second Ctrl-C interrupts, unless it has been made `patient`."""
 
-    made = patient = False
+    patient = _signalled = False
+
+    @property
+    def made(self) -> bool:
+        """A closed pipe counts too, as it does for other commands."""
+        return self._signalled or pipe_closed.is_set()
 
     def __enter__(self) -> Self:
+        self.callback(pipe_closed.clear)
         if threading.current_thread() is threading.main_thread():
             for number in _SIGNALS:
                 if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:  # As nohup leaves SIGHUP.
@@ -21,6 +29,6 @@ class StopRequest(contextlib.ExitStack):
         return self
 
     def _receive(self, number: int, _: Any) -> None:
-        if number == signal.SIGINT and self.made and not self.patient:
+        if number == signal.SIGINT and self._signalled and not self.patient:
             raise KeyboardInterrupt
-        self.made = True
+        self._signalled = True

@@ -8,7 +8,7 @@ from typing import cast
 from jaxagents.config.block import suggestion
 from jaxagents.config.settings import RunSettings
 from jaxagents.env.recording import Recording
-from jaxagents.env.source import Lost, Reply, Report, Source, split_team
+from jaxagents.env.source import Lost, Reply, Report, Source, require_finite, split_team
 from jaxagents.env.unity.source import UnitySource
 from jaxagents.errors import JaxAgentsError, UnityCommunicatorStoppedException
 from jaxagents.log import logger
@@ -75,7 +75,8 @@ class Take:
                             source.send(event.player, Reply({}, engine_message(settings), True, curriculum.describe()))
                         else:
                             source.send(event.player, Reply(self._act(source, event)))
-                            stop.made |= enough()
+                            if enough():
+                                return
         except UnityCommunicatorStoppedException as error:
             logger.info(f"{error} Ending here.")
 
@@ -101,6 +102,7 @@ class Take:
         self._meet(source, [team for team in report.steps if team not in self._players])
         actions = {}
         for team, (decisions, terminals) in report.steps.items():
+            require_finite(team, source.behavior_specs[team], decisions, terminals)
             deciding, ended = ([(report.player, team, i) for i in agents] for agents in (decisions, terminals))
             player, recorder = self._players[team], self._recorder if self._follows(team) else None
             if player:

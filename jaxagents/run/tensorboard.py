@@ -28,8 +28,8 @@ class EventFile:
             str(folder.absolute() / f"events.out.tfevents.{seconds}.{nanoseconds:09}.{os.getpid()}")
         )
         self._write(file_version="brain.Event:2")
-        if first_step:  # Hides whatever an earlier process logged after the checkpoint that we resume from.
-            self._write(step=first_step + 1, session_log=SessionLog(status=SessionLog.START))
+        # Hides whatever an earlier process logged after our checkpoint. TensorBoard ignores a run's first such mark.
+        self._write(step=first_step + 1, session_log=SessionLog(status=SessionLog.START))
 
     def write_summary(self, step: int, summary: Mapping[str, Statistic]) -> None:
         message = Summary()

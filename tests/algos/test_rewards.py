@@ -169,5 +169,5 @@ def test_cloning_moves_only_the_actor_and_stops_at_a_rate_of_0():
     state = call_once(PPO(ACTOR, cloning=cloning), "init", KEY)
     (taught, _), (left, metrics) = (call(cloning, "update", state, batch_of(), rate) for rate in (0.01, 0.0))
     assert (taught.cloning.count, taught.opt_state.count, left.cloning.count, metrics[LOSS]) == (6, 0, 0, 0)
-    assert (taught.policy.params["head"]["log_std"] < 0).all()
+    assert not any(map(np.array_equal, *(jax.tree.leaves(each.policy.params) for each in (taught, state))))
     np.testing.assert_equal(*jax.device_get([(taught.critic, left.policy.params), (state.critic, state.policy.params)]))

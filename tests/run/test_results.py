@@ -142,7 +142,7 @@ def test_a_used_folder_needs_resume_or_force_and_force_spares_the_users_files(po
     for name in ("notes.txt", "best.onnx", "Basic/favourite.onnx"):
         (folder / name).write_text("mine")
     before = files(folder)
-    with pytest.raises(ConfigError, match=r"--resume.*--force.*--run-id"):
+    with pytest.raises(ConfigError, match=r"--run-id.*--force.*--resume"):
         train()
     with pytest.raises(JaxAgentsError, match="no Unity build"):
         jaxagents.learn(config(), "Missing", force=True, base_port=port)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxagents.env.base_env import BaseEnv, BehaviorName
-from jaxagents.env.source import Lost, Reply, Report, require_finite, to_stored
+from jaxagents.env.source import Lost, Reply, Report, to_stored
 from jaxagents.env.stepped import SteppedEnv
 from jaxagents.errors import UnityCommunicatorStoppedException, UnityObservationException
 from jaxagents.specs import BehaviorSpec
@@ -48,7 +48,6 @@ class BaseEnvSource:
             raise UnityObservationException(
                 f"Behavior {name!r} gave observations {shapes}, but its spec says {needed}."
             )
-        require_finite(name, spec, agents)
         return dataclasses.replace(agents, obs=list(map(to_stored, spec.observation_specs, agents.obs)))
 
     def send(self, player: int, reply: Reply) -> None:

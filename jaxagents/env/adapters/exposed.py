@@ -71,7 +71,7 @@ class Actions:
             if branches and self._flat:
                 discrete = np.unravel_index(np.asarray(discrete).item(), branches)
             result = ActionTuple(np.reshape(continuous, (1, size)), np.reshape(discrete, (1, len(branches))))
-            if ((result.discrete >= 0) & (result.discrete < branches)).all():
+            if ((result.discrete >= 0) & (result.discrete < branches)).all() and np.isfinite(result.continuous).all():
                 return result
         except (TypeError, ValueError):
             pass

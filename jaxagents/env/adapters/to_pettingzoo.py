@@ -11,6 +11,7 @@ from pettingzoo.utils.conversions import parallel_to_aec
 from jaxagents.env.adapters.exposed import Actions, sensor_space
 from jaxagents.env.adapters.relaunch import EnvOrMaker, Relaunchable
 from jaxagents.env.base_env import BehaviorName, DecisionStep, TerminalStep
+from jaxagents.errors import UnityActionException
 
 
 class _Agent(NamedTuple):
@@ -54,6 +55,8 @@ class UnityParallelEnv(pettingzoo.ParallelEnv):
     def step(self, actions: dict[str, Any]) -> tuple[Any, Any, Any, Any, Any]:
         if not self.agents:
             return {}, {}, {}, {}, {}
+        for name in sorted(map(repr, actions.keys() - self._known.keys())):
+            raise UnityActionException(f"There is no agent {name}. Names are like {self.agents[0]!r}.")
         for name in self._asked & set(actions):
             agent = self._known[name]
             self._held.env.set_action_for_agent(agent.behavior, self._latest[name].agent_id, agent.act(actions[name]))

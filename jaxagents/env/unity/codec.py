@@ -1,13 +1,13 @@
 """Protocol messages to specs and arrays, and replies to bytes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxagents.env.base_env import DecisionSteps, Steps, TerminalSteps
-from jaxagents.env.source import Reply, require_finite
+from jaxagents.env.source import Reply
 from jaxagents.env.unity import protocol
 from jaxagents.env.unity.channels import encode_parameters
 from jaxagents.env.unity.images import MAX_IMAGE_VALUES, ImageLayout, decode_png
@@ -16,6 +16,7 @@ from jaxagents.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from jaxagents.version import __version__
 
 MOST_ACTIONS, MOST_AXES = 1 << 16, 8  # Continuous actions, or choices in all branches; axes of a sensor.
+MOST_DECODED_BYTES = 512 << 20  # Of one report, in which a few bytes of PNG can stand for a huge image.
 
 
 def decode_spec(behavior: Any, agent: Any, layout: ImageLayout) -> BehaviorSpec:
@@ -54,6 +55,23 @@ def _decode_action_spec(behavior: Any) -> ActionSpec:
     return ActionSpec.create_discrete(behavior.deprecated_sizes)
 
 
+def decoded_bytes(spec: BehaviorSpec) -> int:
+    """What one agent's entry takes at most, with the copies of its mask."""
+    sensed = sum(math.prod(sensor.shape) * (1 if sensor.compressed else 4) for sensor in spec.observation_specs)
+    return sensed + 3 * sum(spec.action_spec.discrete_branches)
+
+
+def decode_report(
+    specs: Mapping[str, BehaviorSpec], agents: Mapping[str, Sequence[Any]], layout: ImageLayout
+) -> dict[str, Steps]:
+    if (size := sum(len(agents[name]) * decoded_bytes(spec) for name, spec in specs.items())) > MOST_DECODED_BYTES:
+        raise UnityObservationException(
+            f"One report of {', '.join(map(repr, specs))} would unpack to {size >> 20:,} MiB, and the limit is "
+            f"{MOST_DECODED_BYTES >> 20}. Use smaller sensors, or spread the agents over more players."
+        )
+    return {name: decode_steps(name, spec, agents[name], layout) for name, spec in specs.items()}
+
+
 def decode_steps(name: str, spec: BehaviorSpec, agents: Sequence[Any], layout: ImageLayout) -> Steps:
     """The `Agent` entries of one behavior as batches. Deciding agents keep their order, which actions must follow."""
     deciding: list[Any] = []
@@ -66,16 +84,13 @@ def decode_steps(name: str, spec: BehaviorSpec, agents: Sequence[Any], layout: I
     if ended:
         interrupted = np.array([agent.interrupted for agent in ended], bool)
         terminals = TerminalSteps(interrupted=interrupted, **_decode_columns(name, spec, ended, layout))
-        require_finite(name, spec, terminals)
     return decisions, terminals
 
 
 def decode_decisions(name: str, spec: BehaviorSpec, agents: list[Any], layout: ImageLayout) -> DecisionSteps:
     """Whether or not the `agents` are done."""
     action_mask = _decode_action_mask(spec.action_spec, agents)
-    decisions = DecisionSteps(action_mask=action_mask, **_decode_columns(name, spec, agents, layout))
-    require_finite(name, spec, decisions)
-    return decisions
+    return DecisionSteps(action_mask=action_mask, **_decode_columns(name, spec, agents, layout))
 
 
 def _decode_columns(name: str, spec: BehaviorSpec, agents: list[Any], layout: ImageLayout) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """The conversation with one player: its process, the handshake, then reports and replies."""
 
+import contextlib
+import dataclasses
 import time
 from collections.abc import Callable
 from typing import Any
@@ -7,86 +9,87 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from jaxagents.env.source import Reply, Report
-from jaxagents.env.unity import codec, launcher, protocol
+from jaxagents.env.unity import codec, protocol
 from jaxagents.env.unity.images import ImageLayout
-from jaxagents.env.unity.server import Server
+from jaxagents.env.unity.launcher import Launch
+from jaxagents.env.unity.process import PlayerProcess
+from jaxagents.env.unity.server import MAX_REQUEST_BYTES, Server
 from jaxagents.errors import (
     UnityCommunicationException,
     UnityCommunicatorStoppedException,
     UnityEnvironmentException,
     UnityTimeOutException,
+    UnityWorkerInUseException,
 )
 from jaxagents.log import logger
 from jaxagents.specs import BehaviorSpec
+
+_SPARE_PORTS = 500
+_LONGEST_TICK = 1.0  # Of a longer time between two checks, the rest was a laptop's sleep or the trainer's own work.
+_LOG_WATCH_SECONDS = 5.0
 
 
 class Connection:
     """One player from launch to exit. Its requests go to `deliver`, on another thread, and come back to `receive`."""
 
     def __init__(
-        self, player: int, launch: launcher.Launch, timeout: float, deliver: Callable[["Connection", bytes], None]
+        self, player: int, launch: Launch, timeout: float, deliver: Callable[["Connection", bytes], None]
     ) -> None:
-        self.player, self.launch, self._timeout = player, launch, timeout
+        self.player, self.launch, self._timeout, self._who = player, launch, timeout, launch.who
         self.hello: Any = None
         self.specs: dict[str, BehaviorSpec] = {}
         self._behaviors: dict[str, Any] = {}
-        self._started = False
-        self._server = Server(launch.port, launch.worker_id, lambda request: deliver(self, request))
+        self._started, self._paused = False, False
+        self._silence: float | None = 0.0  # None while it is our turn.
+        self._checked = self._log_watched = time.monotonic()
+        self._server = self._listen(lambda request: deliver(self, request))
         try:
-            self._process = launcher.start(launch) if launch.command else None
+            launch = dataclasses.replace(launch, port=self._server.port)
+            self._process = PlayerProcess(launch) if launch.command else None
         except BaseException:
             self._server.close()
             raise
-        self._deadline: float | None = time.monotonic() + timeout
-        self._who = f"Player {launch.worker_id}" if launch.command else "The Editor"
         if not launch.command:
-            logger.info(f"Listening on port {launch.port}. Press Play in the Unity Editor to start.")
+            logger.info(f"Listening on port {launch.port}. {self._invitation} to start.")
 
     def receive(self, request: bytes) -> Report | None:
         """The report in a request, or None if the request was the handshake, which is answered here."""
-        try:
-            envelope = protocol.Envelope.FromString(request)
-        except DecodeError:
-            raise UnityCommunicationException(f"{self._who} sent a message that is not ML-Agents'.") from None
+        envelope = _parse(request)
+        if not envelope.header.status:
+            raise UnityCommunicationException(f"{self._who} sent a message that is not ML-Agents'.")
         if envelope.header.status != protocol.OK:
             raise UnityCommunicatorStoppedException(f"{self._who} has stopped.")
         message = envelope.from_player
         if self.hello is None:
             self._greet(message.hello)
             return None
-        self._deadline = None
+        self._silence, self._paused = None, False
         self._behaviors.update((behavior.name, behavior) for behavior in message.hello.behaviors)
-        steps = {
-            name: codec.decode_steps(name, self._spec(name, agents.entries[0]), agents.entries, self._layout)
-            for name, agents in sorted(message.report.agents.items())
-            if agents.entries
-        }
+        agents = {name: each.entries for name, each in sorted(message.report.agents.items()) if each.entries}
+        specs = {name: self._spec(name, entries[0]) for name, entries in agents.items()}
         fresh, self._started = not self._started, True
-        return Report(self.player, steps, message.report.side_channel, fresh)
+        return Report(self.player, codec.decode_report(specs, agents, self._layout), message.report.side_channel, fresh)
 
     def send(self, reply: Reply) -> None:
         self._answer(codec.encode_reply(reply, deprecated_actions=not self.hello.capabilities.hybridActions))
 
-    def check(self) -> None:
-        """Raises if the player has exited or is overdue. A crash sends nothing, so only this finds it."""
-        if self._deadline is None:
+    def check(self, *, needed: bool) -> None:
+        """Raises if the player has exited or is overdue. A crash sends nothing, so only this finds it.
+
+        One that the user starts may come at any time, unless it is `needed`.
+        """
+        now = time.monotonic()
+        tick, self._checked = min(now - self._checked, _LONGEST_TICK), now
+        if self._process and now > self._log_watched + _LOG_WATCH_SECONDS:
+            self._log_watched = now
+            self._process.watch_log()
+        if self._silence is None or not (needed or self._process or self.hello):
             return
-        if self._process and (status := self._process.poll()) is not None:
-            if status == 0 and self.specs:
-                raise UnityCommunicatorStoppedException(f"{self._who} has stopped.")
-            when = "" if self.hello else " before it connected"
-            raise UnityEnvironmentException(f"{self._who} exited with status {status}{when}.{self._where_to_look()}")
-        if time.monotonic() > self._deadline:
-            if self.hello:
-                what, fix = "answer", "Check that agents of Behavior Type 'Default' request decisions"
-            elif self._process:
-                what, fix = "connect", "Check that its scene has an Agent, and use --no-graphics if there is no display"
-            else:
-                what, fix = "connect", "Press Play after starting the trainer"
-            raise UnityTimeOutException(
-                f"{self._who} did not {what} on port {self.launch.port} within {self._timeout:g} s. "
-                f"{fix}, or allow longer with --timeout-wait.{self._where_to_look()}"
-            )
+        self._silence += tick
+        if self._process and (ending := self._process.exit):
+            raise UnityEnvironmentException(f"{self._who} {self._explain_exit(ending)}{self._process.last_words()}")
+        if self._silence > self._timeout:
+            self._judge_silence()
 
     def hang_up(self) -> None:
         self._server.close()
@@ -95,15 +98,54 @@ class Connection:
         """Hangs up and waits for the process. One that never shook hands would play on alone, so it is killed."""
         self.hang_up()
         if self._process:
-            launcher.end(self._process, patience if self._started else 0)
+            self._process.end(patience if self._started else 0)
 
-    def _where_to_look(self) -> str:
-        if self.launch.log_file and self.launch.log_file.exists() and self._process:
-            return f" Its log is {self.launch.log_file}."
-        return " --debug shows its output." if self._process and not self.launch.show_output else ""
+    @property
+    def _invitation(self) -> str:
+        run = f"Run a build with --mlagents-port {self._server.port}"
+        return "Press Play in the Unity Editor" if self.launch.editor else run
+
+    def _listen(self, deliver: Callable[[bytes], None]) -> Server:
+        first, worker = self.launch.port, self.launch.worker_id
+        for port in range(first, first + _SPARE_PORTS * self.launch.any_port):
+            with contextlib.suppress(UnityWorkerInUseException):
+                return Server(port, worker, deliver, self._fits)
+        return Server(first, worker, deliver, self._fits)
+
+    def _fits(self, request: bytes) -> bool:
+        """Whether a new caller could be the player: at its start, or after it has had to dial again."""
+        return _parse(request).from_player.HasField("report" if self.hello else "hello")
+
+    def _explain_exit(self, ending: str) -> str:
+        if not self.hello:
+            return f"{ending} before it connected. Start it by hand to see why; without a display, use --no-graphics."
+        if ending.endswith("status 0"):  # Unity says so before it quits of its own accord.
+            return f"{ending} but no farewell, as when its report exceeds {MAX_REQUEST_BYTES >> 20} MiB."
+        return f"{ending}."
+
+    def _judge_silence(self) -> None:
+        """Only a player of our own is given up while it is connected: the user's may be paused, or at a breakpoint."""
+        if not self.hello:
+            what = f"did not connect on port {self._server.port}"
+            built = "Check that its scene has an Agent, and use --no-graphics if there is no display"
+            fix = built if self._process else f"{self._invitation} after starting the trainer"
+        elif not self.specs:
+            what = "connected, but reported no agent"
+            fix = "Check that one has Behavior Type 'Default', and a Decision Requester or calls of RequestDecision"
+        else:
+            what, fix = "did not answer", "Look for an endless loop, or for agents that all stop asking for decisions"
+        text = f"{self._who} {what} within {self._timeout:g} s."
+        if self._process or not self.hello:
+            words = self._process.last_words() if self._process else ""
+            raise UnityTimeOutException(f"{text} {fix}, or allow longer with --timeout-wait.{words}")
+        if not self._server.connected:
+            raise UnityEnvironmentException(f"{self._who} has gone without a farewell, so it has probably crashed.")
+        if not self._paused:
+            logger.warning(f"{text} Waiting on, since it may be paused. If it is not: {fix[0].lower()}{fix[1:]}.")
+        self._silence, self._paused = 0.0, True
 
     def _answer(self, reply: bytes) -> None:
-        self._deadline = time.monotonic() + self._timeout
+        self._silence = 0.0
         self._server.answer(reply)
 
     def _greet(self, hello: Any) -> None:
@@ -123,3 +165,11 @@ class Connection:
                 raise UnityCommunicationException(f"{self._who} sent agents of {name!r} without describing it first.")
             self.specs[name] = codec.decode_spec(self._behaviors[name], agent, self._layout)
         return self.specs[name]
+
+
+def _parse(request: bytes) -> Any:
+    """An empty envelope if it is malformed."""
+    try:
+        return protocol.Envelope.FromString(request)
+    except DecodeError:
+        return protocol.Envelope()

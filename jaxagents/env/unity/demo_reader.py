@@ -1,7 +1,6 @@
 """Reading Unity's `.demo` files: a summary in 33 bytes, the behavior, then the records, each after its length."""
 
 import contextlib
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from jaxagents.env.recording import Recording
+from jaxagents.env.source import require_finite
 from jaxagents.env.unity import codec, protocol
 from jaxagents.env.unity.images import FloatOrder, ImageLayout
 from jaxagents.errors import DemonstrationError, UnityException
@@ -18,7 +18,6 @@ from jaxagents.specs import ActionSpec, ActionTuple, BehaviorSpec
 
 SUMMARY_BYTES, NEWEST_VERSION = 33, 1
 MOST_BYTES = 2 << 30  # Of a file, and of its decoded observations: 100,000 steps with an 84 by 84 camera.
-_MASK_COPIES = 3  # While they are decoded.
 _FOREIGN = "is not a Unity demonstration, or its beginning is damaged. Check the path."
 
 
@@ -129,12 +128,12 @@ def _recording(behavior: Any, records: list[Any], layout: ImageLayout) -> Record
     parts = [_action(record.action, spec.action_spec) for record in records]
     converted = not any(map(len, parts[-1]))  # From an older format, where a record has the action that it caused.
     action, action_spec = _actions([parts[-1], *parts[:-1]] if converted else parts, spec.action_spec)
-    sizes = [math.prod(sensor.shape) * sensor.stored_dtype().nbytes for sensor in spec.observation_specs]
-    if len(records) * (sum(sizes) + _MASK_COPIES * sum(action_spec.discrete_branches)) > MOST_BYTES:
-        raise _Unreadable(f"would unpack to over {MOST_BYTES >> 30} GiB. Record several shorter files into a folder.")
     known = action_spec.discrete_branches == spec.action_spec.discrete_branches
     spec = BehaviorSpec(spec.observation_specs, action_spec)
+    if len(records) * codec.decoded_bytes(spec) > MOST_BYTES:
+        raise _Unreadable(f"would unpack to over {MOST_BYTES >> 30} GiB. Record several shorter files into a folder.")
     steps = codec.decode_decisions(behavior.name, spec, agents, layout)
+    require_finite(behavior.name, spec, steps)
     action_mask = np.hstack(steps.action_mask or [np.zeros((len(records), 0), bool)])
     ended, interrupted = np.array([(agent.done, agent.done and agent.interrupted) for agent in agents]).T
     outcomes = steps.reward, steps.group_reward, ended, interrupted

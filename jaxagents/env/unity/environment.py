@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jaxagents.env.base_env import BehaviorMapping, BehaviorName, Steps
 from jaxagents.env.parameters import Parameters
-from jaxagents.env.source import Lost, Reply, Report
+from jaxagents.env.source import Lost, Reply, Report, require_finite
 from jaxagents.env.stepped import SteppedEnv
 from jaxagents.env.unity import protocol
 from jaxagents.env.unity.images import FloatOrder
@@ -29,7 +29,7 @@ class UnityEnvironment(SteppedEnv):
         seed: Seeds Unity's random numbers.
         no_graphics: Runs the build without rendering.
         no_graphics_monitor: The same, unless `worker_id` is 0.
-        timeout_wait: Seconds that the player may take to connect, to answer, or to exit.
+        timeout_wait: Seconds that the player may take to connect and, if it is a build, to answer or to exit.
         additional_args: Passed on to the build.
         side_channels: Their messages travel with each `step` and `reset`.
         log_folder: Where the build writes `Player-<worker_id>.log`.
@@ -121,6 +121,8 @@ class UnityEnvironment(SteppedEnv):
                         raise event.error
                     self._player_waits = True
                     self._channels.unpack(event.side_channel)
+                    for name, steps in event.steps.items():
+                        require_finite(name, self.behavior_specs[name], *steps)
                     return event
             except UnityException as error:
                 self._failure = error

@@ -1,9 +1,6 @@
-"""Finding a Unity build's executable, starting it, and ending it."""
+"""Finding a Unity build's executable, and what to start it with."""
 
-import contextlib
 import os
-import signal
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +25,12 @@ class Launch:
     log_folder: Path | None = None
     show_output: bool = False
     float_image_order: FloatOrder = "auto"
+    any_port: bool = False  # If `port` is taken, a later one will do.
+    editor: bool = True  # Who is expected, without a `command`.
+
+    @property
+    def who(self) -> str:
+        return "The Editor" if self.editor and not self.command else f"Player {self.worker_id}"
 
     @property
     def log_file(self) -> Path | None:
@@ -63,37 +66,3 @@ def find_executable(build: str | os.PathLike[str], platform: str = sys.platform)
         f"There is no Unity build at {os.fspath(build)!r} (tried {tried}). "
         "Give the path of a build for this system, or leave it out to train in the Editor."
     )
-
-
-def start(launch: Launch) -> subprocess.Popen[bytes]:
-    """Starts the player in a process group of its own, so that Ctrl-C reaches only the trainer."""
-    command = launch.command_line()
-    output = None if launch.show_output else subprocess.DEVNULL
-    if launch.log_file:
-        launch.log_file.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        return subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,  # Windows ignores this, and the others have no creation flags.
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-        )
-    except OSError as error:
-        fix = "Make it executable: chmod +x." if isinstance(error, PermissionError) else "Is it built for this system?"
-        raise UnityEnvironmentException(f"Cannot start {command[0]}: {error.strerror}. {fix}") from None
-
-
-def end(process: subprocess.Popen[bytes], patience: float) -> None:
-    """Gives the player `patience` seconds to exit, then kills it, and whatever a wrapper script started."""
-    try:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(patience)
-    finally:
-        if process.poll() is None:
-            if sys.platform == "win32":
-                subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
-            else:
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()

@@ -5,19 +5,11 @@ import dataclasses
 import queue
 from collections.abc import Sequence
 
-from jaxagents.env.source import Lost, Reply, Report
+from jaxagents.env.source import Lost, Reply, Report, difference
 from jaxagents.env.unity.connection import Connection
 from jaxagents.env.unity.launcher import Launch
-from jaxagents.errors import (
-    UnityCommunicatorStoppedException,
-    UnityEnvironmentException,
-    UnityException,
-    UnityTimeOutException,
-)
+from jaxagents.errors import UnityCommunicatorStoppedException, UnityEnvironmentException, UnityException
 from jaxagents.specs import BehaviorSpec
-
-# These end one player. Any other error is a fault of the scene, which every player shares.
-_LOSSES = (UnityCommunicatorStoppedException, UnityEnvironmentException, UnityTimeOutException)
 
 
 class UnitySource:
@@ -43,16 +35,17 @@ class UnitySource:
                 continue
             try:
                 report = connection.receive(request)
-            except _LOSSES as error:
+            except UnityException as error:
                 events.append(self._lose(connection, error))
             else:
                 if report is not None:
                     self._learn_specs(connection, report)
                     events.append(report)
+        alone = not any(connection.hello for connection in self.connections.values())
         for connection in list(self.connections.values()):
             try:
-                connection.check()
-            except _LOSSES as error:
+                connection.check(needed=alone)
+            except UnityException as error:
                 events.append(self._lose(connection, error))
         return events
 
@@ -61,8 +54,10 @@ class UnitySource:
 
     def replace(self, player: int) -> bool:
         lost = self._lost.pop(player)
-        if not lost.launch.command or not self.behavior_specs:  # A build that has never worked would fail again.
+        if not self.behavior_specs:  # A build that has never worked would fail again.
             return False
+        if not (lost.launch.command or any(each.hello for each in self.connections.values())):
+            return False  # The user's players can come back only while another keeps the run going.
         self._connect(player, dataclasses.replace(lost.launch, seed=lost.launch.seed + self._count))
         return True
 
@@ -88,8 +83,12 @@ class UnitySource:
         for name in report.steps:
             spec = connection.specs[name]
             known = self.behavior_specs.setdefault(name, spec)
-            if known is not spec and known != spec:
-                raise UnityEnvironmentException(f"Players disagree on behavior {name!r}: {known} against {spec}.")
+            if known is not spec and (change := difference(known, spec, ("an earlier player", "this one"))):
+                raise UnityEnvironmentException(
+                    f"{connection.launch.who} has changed the specs of behavior {name!r}: {change}. Give all players "
+                    "the same build, and do not overwrite it during a run."
+                )
+            connection.specs[name] = known
 
     def _lose(self, connection: Connection, error: UnityException) -> Lost:
         self._lost[connection.player] = self.connections.pop(connection.player)

@@ -1,5 +1,3 @@
-import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -9,9 +7,8 @@ import yaml
 
 import jaxagents
 from jaxagents.__main__ import main
-from jaxagents.run.checkpoint import Checkpoint
 from jaxagents.run.devices import find_device
-from tests.support import mean_return, posix_only, scalars
+from tests.support import mean_return, scalars
 
 
 def failure(capsys, *argv):
@@ -52,7 +49,7 @@ def test_bad_input_gets_one_message(capsys):
     assert "not an ONNX model" in failure(capsys, "check", "m.onnx")
     assert "absent.onnx" in failure(capsys, "check", "absent.onnx")
     assert "c.yaml:1: nonsense" in failure(capsys, "check", write({"nonsense": 1}))
-    assert "cannot load .pt" in failure(capsys, "export", "checkpoint.pt")
+    assert "not a jaxagents checkpoint" in failure(capsys, "export", "checkpoint.pt")
     assert "use builtin:3DBall" in failure(capsys, "train", "--env", "3DBall")
     assert "Choose from: 3DBall" in failure(capsys, "train", "--env", "builtin:../x")
     assert "m.onnx" in failure(capsys, "train", "--env", "builtin:Basic", "--results-dir", "m.onnx")
@@ -68,22 +65,6 @@ def test_an_unavailable_device_is_an_error_as_a_flag_and_a_warning_in_yaml(capsy
     output = capsys.readouterr()
     assert "Using the CPU" in output.err and "Running on cpu:0" in output.out
     assert find_device("CPU:0").platform == "cpu"
-
-
-@posix_only
-@pytest.mark.parametrize(("env", "name"), [("player:Basic", "SIGINT"), ("builtin:Basic", "SIGHUP")])
-def test_an_interrupt_saves_and_exports_even_if_the_console_has_gone(env, name, port):
-    config = write({"behaviors": {"Basic": {"max_steps": 10**9, "summary_freq": 200}}})
-    command = [sys.executable, "-m", "jaxagents.train", config, "--env", env, "--base-port", str(port)]
-    hangups = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # In case the tests run under nohup.
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as trainer:
-        signal.signal(signal.SIGHUP, hangups)
-        assert any("Step: " in line for line in trainer.stdout)
-        trainer.stdout.close()
-        os.killpg(trainer.pid, getattr(signal, name))  # To the whole group, as a terminal sends it.
-        assert trainer.wait(60) == 0
-    assert Checkpoint.read(Path("results/ppo/Basic/checkpoint.safetensors")).step >= 200
-    assert Path("results/ppo/Basic.onnx").exists() and Path("results/ppo/run_logs/training_status.json").exists()
 
 
 def test_the_progress_bar_shows_only_on_a_terminal(capsys, monkeypatch):

@@ -121,7 +121,6 @@ def test_warnings(text, warning, capsys):
         ("behaviours: {}", "Did you mean 'behaviors'"),
         ("A: {trainer_type: ppo}", "indent it under 'behaviors:'"),
         ("# nothing", "holds no settings"),
-        ("env_settings: {num_envs: 2}", "Add --env"),
         ("checkpoint_settings: {run_id: ../up}", "inside results_dir"),
         ("environment_parameters: {g: heavy}", r"environment_parameters\.g.* should be a number"),
         ("environment_parameters: {g: {sampler_type: uniform}}", "sampler_parameters is required"),

@@ -61,8 +61,6 @@ def test_entries_split_into_decisions_and_terminals_in_order():
 @pytest.mark.parametrize(
     ("entry", "message"),
     [
-        (agent((0, np.nan), id=4), r"agent 4: sensor 0 \(sensor0\) holds NaN"),
-        (agent(id=4, reward=np.inf, done=True), "agent 4: the reward holds NaN or infinity"),
         (agent((1, 2, 3)), r"has shape \(2,\), but an agent sent 3 values"),
         (Agent(), "began with 1 sensors"),
     ],

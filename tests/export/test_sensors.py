@@ -92,6 +92,7 @@ def test_a_squashed_actor_samples_the_same_distribution():
     np.testing.assert_allclose([theirs.mean(0), theirs.std(0)], [ours.mean(0), ours.std(0)], atol=0.03)
 
 
+@pytest.mark.slow
 def test_neither_samples_a_forbidden_action_in_a_million_draws():
     actor, rows, allowed = Actor(vector_spec([1], 0, (210,)), Architecture((2,))), 20_000, {0, 101, 208}
     policy, obs = random_policy(actor), np.ones((rows, 1), np.float32)

@@ -118,6 +118,7 @@ def train(ticks, entry, **flags):
     ],
     ids=["ppo", "poca", "sac"],
 )
+@pytest.mark.slow
 def test_every_signal_and_cloning_train_together_log_and_resume(entry):
     save_demo(random_recording(SPEC, [7, 9]))
     entry = entry | {"reward_signals": SIGNALS, "behavioral_cloning": {"demo_path": "a.demo", "steps": 150}}

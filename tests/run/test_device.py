@@ -81,6 +81,7 @@ def test_sac_values_a_sequence_that_spans_two_episodes_as_it_would_each_alone():
     np.testing.assert_allclose(values(batch.replace(first=np.arange(6)[:, None] == 3), 1), np.vstack(apart), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_sac_with_memory_every_signal_and_cloning_compiles_whole_and_resumes(capsys):
     save_demo(random_recording(SPEC, [7, 9]))
     entry = {**TINY, "trainer_type": "sac", "network_settings": MEMORY, "reward_signals": SIGNALS, "max_steps": 4200}

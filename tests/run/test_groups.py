@@ -127,6 +127,7 @@ def test_poca_counts_mates_rewards_and_credits_a_member_with_what_its_group_earn
     assert "Mean Reward: 0.500. Mean Group Reward: 2.000. Training.\n" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_poca_with_memory_trains_as_groups_grow_and_resumes_only_as_poca():
     def polls(sizes):
         for size in np.repeat(sizes, 30):

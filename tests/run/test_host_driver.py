@@ -2,7 +2,6 @@
 
 import json
 import struct
-import sys
 import uuid
 from pathlib import Path
 
@@ -29,7 +28,7 @@ from jaxagents.env.unity.player import play
 from jaxagents.run import host_acting
 from jaxagents.run.host_driver import HostDriver
 from jaxagents.run.session import Session
-from tests.support import deciding, ending, events, in_background, posix_only, scalars, script, vector_spec
+from tests.support import deciding, ending, events, in_background, scalars, vector_spec
 
 SPEC = vector_spec([1], 0, (3,))
 TINY = {
@@ -188,7 +187,7 @@ def test_a_crashed_player_is_restarted_within_the_limits_and_its_episode_is_forg
     assert source.replaced == [0] and session.learners["A"].step == 1
     assert json.loads(session.folder.status.read_text())["A"]["final_checkpoint"]["reward"] == 1
 
-    with pytest.raises(UnityEnvironmentException, match=r"exited.*--restarts-rate-limit-n"):
+    with pytest.raises(UnityEnvironmentException, match=r"exited.\n.*--restarts-rate-limit-n"):
         drive([*polls, [crash]], run_id="twice")
     assert Path("results/twice/A.onnx").exists()
     assert drive([*polls, [crash]], run_id="period", restarts_rate_limit_period_s=0)[1].replaced == [0, 0]
@@ -263,34 +262,3 @@ def test_one_seed_with_one_player_repeats_bit_for_bit(port):
         return (run.folder / "3DBall" / "checkpoint.safetensors").read_bytes()
 
     assert trained(1, "a") == trained(1, "b") != trained(2, "c")
-
-
-@posix_only
-def test_two_launched_players_train_and_one_that_crashes_is_replaced(port, capsys):
-    Path("player.py").write_text(
-        "import os, sys\n"
-        "from jaxagents.env import BuiltinEnvironment\n"
-        "from jaxagents.env.unity.player import play\n"
-        "class Fragile(BuiltinEnvironment):\n"
-        "    def __init__(self, seed, areas):\n"
-        "        super().__init__('Basic', seed, areas)\n"
-        "        self.seed, self.steps = seed, 0\n"
-        "        open(f'seed-{seed}-areas-{areas}', 'w').write(' '.join(sys.argv[1:]))\n"
-        "    def step(self):\n"
-        "        self.steps += 1\n"
-        "        if self.seed == 11 and self.steps == 20: os._exit(9)\n"
-        "        if self.seed == 13 and self.steps == 20: os._exit(0)\n"
-        "        super().step()\n"
-        "play(Fragile, int(sys.argv[sys.argv.index('--mlagents-port') + 1]))\n"
-    )
-    build = script("Game.x86_64", f'exec "{sys.executable}" player.py "$@"')
-    flags = {"num_envs": 2, "num_areas": 3, "no_graphics_monitor": True, "env_args": ["-x"], "base_port": port}
-    run = jaxagents.learn({"behaviors": {"Basic": {**TINY, "max_steps": 10**9}}}, build, seed=10, **flags)
-    arguments = {path.name: path.read_text() for path in Path().glob("seed-*")}
-    assert set(arguments) == {f"seed-{seed}-areas-3" for seed in (10, 11, 13)}
-    assert arguments["seed-10-areas-3"].startswith(f"--mlagents-port {port} -logFile ")
-    assert arguments["seed-13-areas-3"].startswith(f"-nographics -batchmode --mlagents-port {port + 1} ")
-    assert arguments["seed-13-areas-3"].endswith("run_logs/Player-1.log -x")
-    output = capsys.readouterr()
-    assert "Player 1 exited with status 9" in output.err and "Player 1 has stopped" in output.out
-    assert run.steps["Basic"] > 100

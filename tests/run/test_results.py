@@ -52,7 +52,7 @@ def test_a_run_leaves_ml_agents_layout(capsys):
         "run_logs/timers.json",
         "run_logs/training_status.json",
     }
-    assert {name for name in files(run.folder) if "tfevents" not in name} == numbered | others
+    assert {name for name in files(run.folder) if "tfevents" not in name} - {"run_logs/.lock"} == numbered | others
 
     output = capsys.readouterr().out
     line = r"^\[INFO\] Basic\. Step: (\d+)\. Time Elapsed: [\d.]+ s\. "

@@ -30,6 +30,13 @@ def test_the_api_page_lists_every_public_name():
     assert all(hasattr(jaxagents, name) for name in jaxagents.__all__)
 
 
+def test_troubleshooting_quotes_messages_that_exist():
+    source = "".join(path.read_text() for path in (ROOT / "jaxagents").rglob("*.py"))
+    source = re.sub(r'"\s+f?"', "", source)  # Messages span lines.
+    quoted = re.findall("`(.+?)`", "".join(re.findall(r"^\| (`.*?) \|", page("troubleshooting"), re.M)))
+    assert len(quoted) > 40 and not [words for words in quoted if words not in source]
+
+
 def test_every_setting_and_task_is_documented():
     keys = {
         key for each in section._sections(section.Section) if "Own" not in each.__name__ for key in each.model_fields

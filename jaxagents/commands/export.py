@@ -13,12 +13,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from jaxagents.run.checkpoint import Checkpoint
-    from jaxagents.run.folder import LATEST
+    from jaxagents.run.folder import behaviors_in, saved_checkpoints
     from jaxagents.run.saving import export
 
     source = args.checkpoint
     if source.is_dir():
-        found = [*source.glob(LATEST), *sorted(source.glob(f"*/{LATEST}"))]
+        found = [paths[0] for paths in (saved_checkpoints(source), *behaviors_in(source).values()) if paths]
         if len(found) != 1:
             raise JaxAgentsError(f"Name one checkpoint. {source} holds: {', '.join(map(str, found)) or 'none'}.")
         (source,) = found

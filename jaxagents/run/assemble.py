@@ -26,6 +26,7 @@ from jaxagents.specs import BehaviorSpec, DimensionProperty, ObservationSpec, Ob
 
 _SCHEDULE_ENDS = {"learning_rate": 1e-10, "epsilon": 0.1, "beta": 1e-5}  # ML-Agents' values at max_steps.
 _STILL_UPDATES, _STILL_REPLAY_STEPS = 5, 2000
+_RAMP = 5  # Times as long. Values are bootstrapped, so the critic is far from right when the actor sets off.
 
 
 class Pace(NamedTuple):
@@ -104,10 +105,10 @@ def coefficients_at(schedule: Schedule[Any], settings: BehaviorSettings, step: i
 
 
 def actor_share(algorithm: Algorithm, pace: Pace, gradient_steps: int) -> np.float32:
-    """For an imported actor. It stands still while its new critic learns, and then takes as long to reach full pace."""
+    """For an imported actor. It stands still while its new critic learns, and then slowly reaches full pace."""
     in_update = pace.num_epoch * pace.minibatches(pace.buffer_size // pace.sequence_length)
     still = _STILL_UPDATES * in_update if algorithm.on_policy else _STILL_REPLAY_STEPS
-    return np.float32(np.clip(gradient_steps / still - 1, 0, 1))
+    return np.float32(np.clip((gradient_steps / still - 1) / _RAMP, 0, 1))
 
 
 def _signal(name: str, actor: Actor, stream: str, settings: RewardSignal) -> Signal:

@@ -3,9 +3,11 @@
 import collections
 import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxagents.algos.learning import LearnerState
+from jaxagents.log import logger
 from jaxagents.run.checkpoint import LESSONS, SCORE, Checkpoint
 
 
@@ -15,6 +17,14 @@ class Moment(NamedTuple):
     state: LearnerState
     step: int
     gradient_steps: int
+
+
+def earlier_best(path: Path) -> Checkpoint | None:
+    """If its score is lost, the next window would replace it, so its model is set aside."""
+    if not (saved := Checkpoint.if_whole(path)) and (model := path.with_suffix(".onnx")).exists():
+        kept = model.replace(model.with_stem("best-previous"))
+        logger.warning(f"{path} is damaged or missing, so the best is sought anew. Its model is kept as {kept.name}.")
+    return saved
 
 
 class Best:

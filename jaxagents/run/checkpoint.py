@@ -23,6 +23,7 @@ _HEADER_KEY = "jaxagents"
 POOL, LESSONS, TRAINER, SIGNALS = "self_play", "lessons", "trainer_type", "reward_signals"
 UNEXPORTABLE = "unexportable"  # Why, if it is.
 IMPORTED, SCORE = "imported", "score"  # Whether the run began from a model; what made this checkpoint the best.
+ON_TARGET = "on_target"  # The mean return with which it stopped training.
 Tree = TypeVar("Tree")
 
 

@@ -57,7 +57,7 @@ def drive_on_device(session: Session, scene: Scene) -> None:
             if in_a_row == _MOST_DROPPED:
                 raise UnityObservationException(f"{fault} This has spoiled {in_a_row} rollouts, so the run stops.")
             if worth_repeating(dropped):
-                logger.warning(f"{fault} The rollout is dropped, which makes {dropped}, and the task is reset.")
+                logger.warning(f"{fault} The rollout is dropped ({dropped} so far), and the task is reset.")
             play = _reset(program, play)
             continue
         _record(learner, trace, acting)

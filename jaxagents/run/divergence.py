@@ -12,7 +12,7 @@ _ADVICE = "Look for huge rewards or observations, or lower learning_rate."
 
 
 class DivergenceWatch:
-    """Keeps the last state from which a whole update was finite: one step later, weights may be finite but useless."""
+    """Keeps the last state from which an update took a step: one step later, weights may be finite but useless."""
 
     def __init__(self, name: str, state: LearnerState) -> None:
         self._name, self._proven = name, state
@@ -20,14 +20,15 @@ class DivergenceWatch:
 
     def see(self, before: LearnerState, gradient_steps: int, skipped: int) -> None:
         """Raises once nothing but skipped steps has come for long."""
+        if skipped < gradient_steps:
+            self._proven, self._updates, self._steps = before, 0, 0
+        elif skipped:
+            self._updates, self._steps = self._updates + 1, self._steps + skipped
         if not skipped:
-            if gradient_steps:
-                self._proven, self._updates, self._steps = before, 0, 0
             return
         self._warnings, self._total = self._warnings + 1, self._total + skipped
         if worth_repeating(self._warnings):
             logger.warning(f"{self._name}: skipped {self._total} gradient steps so far, not being finite. {_ADVICE}")
-        self._updates, self._steps = (self._updates + 1, self._steps + skipped) if skipped >= gradient_steps else (1, 0)
         if self._updates >= _MOST_UPDATES and self._steps >= _MOST_STEPS:
             raise JaxAgentsError(
                 f"The last {self._steps} gradient steps of {self._name} were not finite, so the run stops with its "

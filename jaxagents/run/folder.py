@@ -13,7 +13,7 @@ import filelock
 from jaxagents.errors import JaxAgentsError
 
 CHECKPOINT_SUFFIX = ".safetensors"
-LATEST = "checkpoint" + CHECKPOINT_SUFFIX
+LATEST, BEST = "checkpoint" + CHECKPOINT_SUFFIX, "best" + CHECKPOINT_SUFFIX
 _PARTIAL = ".jaxagents-partial"
 _UNSAFE_IN_NAMES = re.compile(r'[\x00-\x1f<>:"/\\|?*%]|[. ]$|^(?=(?i:con|prn|aux|nul|com\d|lpt\d)(\.|$)).')
 
@@ -67,6 +67,16 @@ def numbered_checkpoints(folder: Path, suffix: str = CHECKPOINT_SUFFIX) -> list[
     return [path for _, path in sorted(found)]
 
 
+def saved_checkpoints(folder: Path) -> list[Path]:
+    """All that a behavior's folder could resume from, newest first."""
+    return [*folder.glob(LATEST), *reversed(numbered_checkpoints(folder))]
+
+
+def behaviors_in(run: Path) -> dict[str, list[Path]]:
+    """The `saved_checkpoints` of each folder that has some."""
+    return {each.name: paths for each in sorted(run.glob("*")) if each.is_dir() and (paths := saved_checkpoints(each))}
+
+
 @dataclass(frozen=True)
 class RunFolder:
     """Where each file of a run lies, as ML-Agents lays them out."""
@@ -99,7 +109,7 @@ class RunFolder:
         return self.behavior(name) / LATEST
 
     def best(self, name: str) -> Path:
-        return self.behavior(name) / f"best{CHECKPOINT_SUFFIX}"
+        return self.behavior(name) / BEST
 
     def replay(self, name: str) -> Path:
         return self.behavior(name) / f"last_replay_buffer{CHECKPOINT_SUFFIX}"
@@ -130,8 +140,8 @@ class RunFolder:
         """Every file here that a run of ours or of ML-Agents wrote, apart from the players' logs."""
         files = [self.configuration, self.status, self.timers]
         for folder in filter(Path.is_dir, self.path.glob("*")):
-            pattern = rf"({re.escape(folder.name)}-\d+|best|checkpoint|last_replay_buffer)\.(onnx|pt|safetensors|hdf5)"
+            pattern = rf"({re.escape(folder.name)}-\d+|checkpoint|last_replay_buffer)\.(onnx|pt|safetensors|hdf5)"
             pattern += r"|events\.out\.tfevents\..*"
             if written := [path for path in folder.glob("*") if re.fullmatch(pattern, path.name)]:
-                files += [*written, self.path / f"{folder.name}.onnx"]
+                files += [*written, self.path / f"{folder.name}.onnx", folder / BEST, folder / "best.onnx"]
         return [path for path in files if path.is_file()]

@@ -86,7 +86,8 @@ class Blocks:
 
     def record_rewards(self, trajectories: Trajectories, pieces: Pieces, scores: Scores) -> None:
         """Hands the learner what each of the trajectories, from which the pieces were cut, was paid."""
-        paid = np.add.reduceat(scores.reward[pieces.valid], np.cumsum(trajectories.length) - trajectories.length)
+        starts = np.cumsum(trajectories.length) - trajectories.length
+        paid = np.add.reduceat(scores.reward[pieces.valid], starts, dtype=np.float64)
         self._learner.record_rewards(trajectories.agent, paid, trajectories.begins, trajectories.ends)
 
     def update(

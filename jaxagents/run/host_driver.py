@@ -164,7 +164,8 @@ class HostDriver:
             logger.info(f"{lost.error} Ending the run.")
             self._stopped = True
         elif limit := self._restarts.claim(lost.player):
-            raise type(lost.error)(f"{lost.error}\nPlayer {lost.player} may not be restarted again ({limit}).")
+            refusal = f"Player {lost.player} may not be restarted again: {limit}. -1 lifts that, and --resume goes on."
+            raise type(lost.error)(f"{lost.error}\n{refusal}")
         elif self._source.replace(lost.player):
             logger.warning(f"{lost.error}\nPlayer {lost.player} is being replaced, and its open episodes are dropped.")
         else:

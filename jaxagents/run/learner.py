@@ -19,9 +19,19 @@ from jaxagents.export.model import to_onnx
 from jaxagents.log import logger
 from jaxagents.run import saving, seeds, start, statistics
 from jaxagents.run.assemble import actor_share, assemble, coefficients_at
-from jaxagents.run.best import Best, Moment
+from jaxagents.run.best import Best, Moment, earlier_best
 from jaxagents.run.budget import require_room_for_networks
-from jaxagents.run.checkpoint import IMPORTED, LESSONS, POOL, SIGNALS, TRAINER, UNEXPORTABLE, Checkpoint, to_arrays
+from jaxagents.run.checkpoint import (
+    IMPORTED,
+    LESSONS,
+    ON_TARGET,
+    POOL,
+    SIGNALS,
+    TRAINER,
+    UNEXPORTABLE,
+    Checkpoint,
+    to_arrays,
+)
 from jaxagents.run.collector import Episodes
 from jaxagents.run.compiled import call_once
 from jaxagents.run.curriculum import Curriculum, Standing
@@ -55,8 +65,10 @@ class Learner:
         fresh, flags = call_once(self.algorithm, "init", self.key("init")), run.checkpoint_settings
         state, resumed, self._imported = start.starting_point(name, self.algorithm.actor, fresh, settings, flags)
         self.state: LearnerState = jax.device_put(state)
-        self._watch, self._on_target = DivergenceWatch(name, self.state), False
-        self._best = Best(settings.return_window, Checkpoint.if_whole(self.folder.best(name)) if resumed else None)
+        self._watch, reached = DivergenceWatch(name, self.state), resumed.notes.get(ON_TARGET) if resumed else None
+        self._on_target: float | None = reached if self._meets_target(reached) else None
+        earlier = earlier_best(self.folder.best(name)) if resumed and not self.inference else None
+        self._best = Best(settings.return_window, earlier)
         if resumed:
             self.step, self.gradient_steps, self._earlier_reward = resumed.step, resumed.gradient_steps, resumed.reward
         self._began = self.step, self.gradient_steps
@@ -108,10 +120,15 @@ class Learner:
         step, gradient_steps = self._began
         return self._trains_at(step) and self.gradient_steps == gradient_steps
 
+    @property
+    def missed_target(self) -> bool:
+        return self.settings.target_return is not None and self._on_target is None and not self.inference
+
     def coefficients(self, steps_ahead: int = 0) -> Any:
         coefficients = coefficients_at(self._schedule, self.settings, self.step + steps_ahead)
         if self._imported:
-            return coefficients._replace(actor_share=actor_share(self.algorithm, self.pace, self.gradient_steps))
+            share, rate = actor_share(self.algorithm, self.pace, self.gradient_steps), coefficients.cloning_rate
+            return coefficients._replace(actor_share=share, cloning_rate=None if rate is None else rate * share)
         return coefficients
 
     def record_episodes(self, episodes: Episodes, mate_reward: np.ndarray | int = 0, by: Moment | None = None) -> None:
@@ -176,7 +193,7 @@ class Learner:
             self._written = self.step, self.gradient_steps, notes
 
     def _trains_at(self, step: int) -> bool:
-        return not (self.inference or self._on_target) and step <= self.settings.max_steps
+        return not self.inference and self._on_target is None and step <= self.settings.max_steps
 
     def _notes(self) -> dict[str, Any]:
         optional = {UNEXPORTABLE: self.unexportable, IMPORTED: self._imported, POOL: self.pool and self.pool.notes()}
@@ -185,6 +202,7 @@ class Learner:
             LESSONS: self._curriculum.notes(),
             SIGNALS: sorted(self.algorithm.streams),
             **{key: value for key, value in optional.items() if value},
+            **({} if self._on_target is None else {ON_TARGET: self._on_target}),
         }
 
     def _checkpoint(self, moment: Moment, reward: float | None, notes: dict[str, Any]) -> Checkpoint:
@@ -195,10 +213,13 @@ class Learner:
         if self._watch.failing:
             return
         mean = self._best.see(returns, acting, self._curriculum.notes(), self._standing().elo)
-        target = self.settings.target_return
-        if mean is not None and target is not None and mean >= target and self._curriculum.finished:
+        if self._meets_target(mean):
             logger.info(f"{self.name} has reached target_return, with a mean of {mean:.3f}, so it stops training.")
-            self._on_target = True
+            self._on_target = mean
+
+    def _meets_target(self, mean: float | None) -> bool:
+        target = self.settings.target_return
+        return mean is not None and target is not None and mean >= target and self._curriculum.finished
 
     def _export_fault(self) -> str | None:
         if type(self.algorithm).act is not Algorithm.act:

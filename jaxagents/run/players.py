@@ -75,11 +75,12 @@ class Restarts:
         self._times: dict[int, list[float]] = collections.defaultdict(list)
 
     def claim(self, player: int) -> str | None:
-        """Counts one more restart, or gives the flag that forbids it."""
+        """Counts one more restart, or gives the limit that forbids it."""
         limits, times, now = self._settings, self._times[player], time.monotonic()
+        period = limits.restarts_rate_limit_period_s
         if 0 <= limits.max_lifetime_restarts <= len(times):
-            return "--max-lifetime-restarts"
-        if 0 <= limits.restarts_rate_limit_n <= sum(now - then < limits.restarts_rate_limit_period_s for then in times):
-            return "--restarts-rate-limit-n"
+            return f"--max-lifetime-restarts is {limits.max_lifetime_restarts}"
+        if 0 <= limits.restarts_rate_limit_n <= sum(now - then < period for then in times):
+            return f"--restarts-rate-limit-n is {limits.restarts_rate_limit_n} in {period:g} s"
         times.append(now)
         return None

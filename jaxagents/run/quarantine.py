@@ -18,7 +18,7 @@ from jaxagents.specs import BehaviorSpec
 # A blown-up agent usually stays so until Max Step ends its episode, which a run must be able to sit out.
 PATIENCE = 2000
 _LONGEST_STAY = PATIENCE // 2  # Finite decisions. An episode that never ends must not lose its agent for good.
-_MOST_HELD = 100_000
+_MOST_HELD, _MOST_BAD_ENDINGS = 100_000, 100
 
 
 class Quarantine:
@@ -29,12 +29,13 @@ class Quarantine:
         # By player and team: how long each held agent has been finite; by how many the bad reports lead the good.
         self._held: dict[tuple[int, int], dict[AgentId, int]] = collections.defaultdict(dict)
         self._trouble = collections.Counter[tuple[int, int]]()
+        self._bad_endings = collections.Counter[tuple[int, int]]()  # The same, among the reports that end episodes.
 
     def screen(self, report: TeamReport) -> TeamReport:
         """The report with finite values to act on, and with those agents marked that must not be learnt from."""
         key, decisions, terminals = report[:2], report.decisions, report.terminals
         ending, deciding = (non_finite(self._name, self._spec, agents) for agents in (terminals, decisions))
-        if not (ending or deciding or self._held[key] or self._trouble[key]):
+        if not (ending or deciding or self._held[key] or self._trouble[key] or self._bad_endings[key]):
             return report
         held = self._held[key]
         for agent, fault in ending.items():
@@ -49,7 +50,10 @@ class Quarantine:
         for agent in list(itertools.islice(held, max(0, len(held) - _MOST_HELD))):
             del held[agent]
         spoiled = np.array([agent in held for agent in decisions], bool), np.isin(terminals.agent_id, ended)
-        self._weigh(key, bad=bool(ending or deciding) or 2 * spoiled[0].sum() > len(decisions))
+        bad = bool(ending or deciding) or 2 * spoiled[0].sum() > len(decisions)
+        self._weigh(self._trouble, key, bad, PATIENCE, "reports")
+        if terminals:
+            self._weigh(self._bad_endings, key, 2 * len(ended) > len(terminals), _MOST_BAD_ENDINGS, "episodes")
         return TeamReport(*key, self._made_finite(decisions), self._made_finite(terminals), report.turn, spoiled)
 
     def drop(self, player: int) -> None:
@@ -60,13 +64,13 @@ class Quarantine:
         if agent not in held:
             self._episodes, self._latest = self._episodes + 1, fault
             if worth_repeating(self._episodes):
-                logger.warning(f"{fault} Its episode is dropped, which makes {self._episodes}.")
+                logger.warning(f"{fault} Its episode is dropped ({self._episodes} so far).")
         held[agent] = 0
 
-    def _weigh(self, key: tuple[int, int], bad: bool) -> None:
-        self._trouble[key] = max(0, self._trouble[key] + (1 if bad else -1))
-        if self._trouble[key] > PATIENCE:
-            raise UnityObservationException(f"{self._latest} This has lasted {PATIENCE:,} reports, so the run stops.")
+    def _weigh(self, leads: collections.Counter[Any], key: tuple[int, int], bad: bool, most: int, unit: str) -> None:
+        leads[key] = max(0, leads[key] + (1 if bad else -1))
+        if leads[key] > most:
+            raise UnityObservationException(f"{self._latest} This has lasted {most:,} {unit}, so the run stops.")
 
     def _made_finite(self, agents: Any) -> Any:
         pairs = zip(self._spec.observation_specs, agents.obs, strict=True)

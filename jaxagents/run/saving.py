@@ -11,7 +11,7 @@ from jaxagents.errors import ExportError, JaxAgentsError
 from jaxagents.export.model import to_onnx
 from jaxagents.log import logger
 from jaxagents.run.checkpoint import LESSONS, POOL, UNEXPORTABLE, Checkpoint
-from jaxagents.run.folder import LATEST, RunFolder, numbered_checkpoints, remove, write_atomically
+from jaxagents.run.folder import LATEST, RunFolder, behaviors_in, remove, write_atomically
 from jaxagents.version import __version__
 
 
@@ -36,12 +36,13 @@ def save(folder: RunFolder, checkpoint: Checkpoint, best: Checkpoint | None, kee
     numbered = folder.checkpoint(name, checkpoint.step)
     write_atomically(folder.latest(name), data)  # First, so that it is never older than another.
     write_atomically(numbered, data)
-    if best:
-        write_atomically(folder.best(name), best.to_bytes())
     if UNEXPORTABLE not in checkpoint.notes:
         export(checkpoint, numbered.with_suffix(".onnx"), folder.model(name))
         if best:
             write_atomically(folder.best(name).with_suffix(".onnx"), model_of(best))
+    if best:  # After its model, since a resumed run trusts this file's score.
+        write_atomically(folder.best(name), best.to_bytes())
+        logger.info(f"The best of {name} is from step {best.step}, with a mean return of {best.reward:.3f}.")
     paths = folder.checkpoints(name)
     for path in paths[: paths.index(numbered) + 1][: -keep if keep > 0 else 0]:
         remove(path.with_suffix(".onnx"))
@@ -52,8 +53,7 @@ def save(folder: RunFolder, checkpoint: Checkpoint, best: Checkpoint | None, kee
 def saved_notes(folder: RunFolder) -> list[Mapping[str, Any]]:
     """Those of each behavior's newest whole checkpoint."""
     notes = []
-    for latest in sorted(folder.path.glob(f"*/{LATEST}")):
-        paths = [latest, *reversed(numbered_checkpoints(latest.parent))]
+    for paths in behaviors_in(folder.path).values():
         if newest := next(filter(None, (Checkpoint.if_whole(path, arrays=True) for path in paths)), None):
             notes.append(newest.notes)
     return notes

@@ -55,6 +55,9 @@ class Session:
         for name, learner in self.learners.items():
             if learner.played_in_vain and not failure:
                 logger.warning(f"{name} ended at step {learner.step}, before its first update, so it learnt nothing.")
+            elif learner.missed_target and not failure:
+                window = learner.settings.return_window
+                logger.info(f"{name} has not reached target_return over a whole return_window of {window} episodes.")
 
     def running(self) -> bool:
         """Whether to take another step. It also brings the progress bars up to date."""
@@ -95,6 +98,8 @@ class Session:
             logger.info(f"Behavior {learner.name}. Observations: {sensors}. Actions: {learner.spec.action_spec}.")
             if learner.step > learner.settings.max_steps and not self.settings.checkpoint_settings.inference:
                 logger.warning(f"{learner.name} is already past max_steps. Raise it to train on.")
+            elif not (learner.training or learner.inference):
+                logger.warning(f"{learner.name} has already reached target_return. Raise it to train on.")
             if learner.settings.threaded:
                 logger.info(f"{learner.name} has 'threaded: true', but this version learns between steps instead.")
         return new

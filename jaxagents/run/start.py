@@ -14,7 +14,14 @@ from jaxagents.export.importing import from_onnx
 from jaxagents.log import logger
 from jaxagents.nets.actor import Actor
 from jaxagents.run.checkpoint import IMPORTED, POOL, SIGNALS, TRAINER, Checkpoint, DamagedCheckpoint, to_arrays
-from jaxagents.run.folder import CHECKPOINT_SUFFIX, LATEST, RunFolder, numbered_checkpoints
+from jaxagents.run.folder import (
+    CHECKPOINT_SUFFIX,
+    LATEST,
+    RunFolder,
+    behaviors_in,
+    numbered_checkpoints,
+    saved_checkpoints,
+)
 
 
 class Start(NamedTuple):
@@ -35,9 +42,10 @@ def require_free_folder(run: RunSettings, *, resumable: bool = True) -> None:
     if settings.inference and any(folder.path.glob("*/checkpoint.*")):
         raise ConfigError(f"{folder.path} holds a trained run. Watch it with --resume, or choose another --run-id.")
     if not settings.force:
+        onward = "--resume" if behaviors_in(folder.path) else "--initialize-from, under another id,"
         raise ConfigError(
             f"{folder.path} already holds a run. Choose another --run-id, or replace it with --force."
-            + " --resume continues it." * resumable
+            + f" {onward} continues it." * resumable
         )
     for key, entry in run.entries.items():
         path = initial_checkpoint(key.partition(".")[2], entry, settings)
@@ -53,7 +61,7 @@ def require_earlier_run(settings: CheckpointSettings, typed: Mapping[str, Any] |
     purpose = "resume" if settings.resume else "initialize from"
     if not settings.resume and folder.path.resolve() == run_folder(settings).path.resolve():
         raise ConfigError("A run cannot be initialized from itself. Use --resume, or choose another --run-id.")
-    if any(folder.path.glob(f"*/{LATEST}")):
+    if behaviors_in(folder.path):
         return
     if not any(any(folder.path.glob(pattern)) for pattern in ("*.onnx", "*/*.onnx", "*/*.pt")):
         raise ConfigError(f"Cannot {purpose} {folder.path}: it holds no checkpoint. Check the id and --results-dir.")
@@ -62,7 +70,7 @@ def require_earlier_run(settings: CheckpointSettings, typed: Mapping[str, Any] |
         command = command_line(flags | {"initialize_from": settings.run_id, "run_id": f"{settings.run_id}-continued"})
         raise ConfigError(
             f"{folder.path} holds no checkpoint of ours, as when ML-Agents wrote it, and is left untouched. "
-            f"To train on from its models under a new id:\n    {command}"
+            f"To train on from its models under a new id, remove any init_path and run:\n    {command}"
         )
 
 
@@ -81,7 +89,11 @@ def _stand_in(path: Path) -> Path:
     """Our checkpoint of that name, or else the model of that step. A .pt file is a pickle, and is never opened."""
     folder, candidates = path.parent, [path.with_suffix(CHECKPOINT_SUFFIX), path.with_suffix(".onnx")]
     if path.stem == "checkpoint":
-        candidates += [*reversed(numbered_checkpoints(folder, ".onnx")), folder.parent / f"{folder.name}.onnx"]
+        candidates += [
+            *saved_checkpoints(folder),
+            *reversed(numbered_checkpoints(folder, ".onnx")),
+            folder.parent / f"{folder.name}.onnx",
+        ]
     return next(filter(Path.is_file, candidates), path)
 
 
@@ -103,32 +115,42 @@ def starting_point(
 ) -> Start:
     """Resuming beats `init_path`."""
     folder = run_folder(settings)
-    if settings.resume and (paths := list(filter(Path.exists, [*folder.checkpoints(name), folder.latest(name)]))):
+    if settings.resume and (paths := saved_checkpoints(folder.behavior(name))):
         return _resume(*_newest_whole(paths), actor, fresh, behavior)
     if initial := initial_checkpoint(name, behavior, settings):
         if not (initial.exists() or behavior.init_path):
             run = initial.parents[1]
-            held = {path.parent.name for path in run.glob(f"*/{LATEST}")} | {path.stem for path in run.glob("*.onnx")}
+            held = set(behaviors_in(run)) | {path.stem for path in run.glob("*.onnx")}
             raise ConfigError(
                 f"{run} has no checkpoint or model of behavior {name!r}. It has: {', '.join(sorted(held)) or 'none'}. "
                 "Name its file in init_path."
             )
+        if initial.name == LATEST and initial.exists():
+            initial = _newest_whole(saved_checkpoints(initial.parent))[0]
         require_initial(initial)
+        earlier = settings.initialize_from and run_folder(settings, settings.initialize_from).path
+        if earlier and not initial.resolve().is_relative_to(earlier.resolve()):
+            logger.warning(f"{name} starts from {initial}, and not from {earlier}. For that, remove its init_path.")
         if initial.suffix.lower() == ".onnx":
             return Start(_import(initial, actor, fresh), imported=True)
         return Start(_initialize(initial, actor, fresh))
     if settings.resume or settings.inference:
-        logger.warning(f"Nothing was loaded for behavior {name!r}, so it starts from random weights.")
+        others = f" The run holds: {', '.join(behaviors_in(folder.path))}." * settings.resume
+        logger.warning(f"Nothing was loaded for behavior {name!r}, so it starts from random weights.{others}")
     return Start(fresh)
 
 
 def _newest_whole(paths: list[Path]) -> tuple[Path, Checkpoint]:
-    for path in reversed(paths[1:]):
+    for path in paths[:-1]:
         try:
             return path, Checkpoint.read(path)
         except DamagedCheckpoint as error:
             logger.warning(f"{error} Trying the one before it.")
-    return paths[0], Checkpoint.read(paths[0])
+    try:
+        return paths[-1], Checkpoint.read(paths[-1])
+    except DamagedCheckpoint as error:
+        fix = "Restore one from a backup, or start a new run with best.safetensors as its init_path."
+        raise DamagedCheckpoint(f"{error} There is none before it. {fix}") from None
 
 
 def _resume(path: Path, checkpoint: Checkpoint, actor: Actor, fresh: LearnerState, behavior: BehaviorSettings) -> Start:

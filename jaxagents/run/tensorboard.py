@@ -35,12 +35,11 @@ class EventFile:
         message = Summary()
         for tag, statistic in summary.items():
             message.value.add(tag=tag, simple_value=statistic.scalar)
-            finite = statistic.values[np.isfinite(statistic.values)]
+            finite = statistic.values[np.abs(statistic.values) <= np.finfo(np.float32).max]
             if statistic.method is StatsAggregationMethod.HISTOGRAM and len(finite):
-                # Whole float32 steps keep the bins wider than float64 can resolve.
-                message.value.add(
-                    tag=f"{tag}_hist", histo=make_histogram(finite.astype(np.float32).astype(float), _BINS)
-                )
+                margin = 1e-6 * max(1, np.abs(finite).max())  # Equal values need bins too, however large they are.
+                edges = np.linspace(finite.min() - margin, finite.max() + margin, _BINS + 1)
+                message.value.add(tag=f"{tag}_hist", histo=make_histogram(finite, edges))
         self._write(step=step, summary=message)
 
     def write_text(self, step: int, tag: str, content: str) -> None:

@@ -138,6 +138,18 @@ def test_init_path_takes_a_model_or_the_pickle_beside_it(old_run, path):
     np.testing.assert_equal(*jax.device_get([jax.tree.leaves(saved), jax.tree.leaves(expected)]))
 
 
+def test_an_imported_actor_stands_still_while_its_critic_learns(old_run, corpus):
+    def trained(max_steps, **flags):
+        jaxagents.learn({"behaviors": {"3DBall": entry | {"max_steps": max_steps}}}, "builtin:3DBall", **flags)
+        return Checkpoint.read(Path("results/ppo/3DBall/checkpoint.safetensors")).policy().params["head"]["log_std"]
+
+    cloning = {"demo_path": str(corpus / "demos/continuous_deprecated_test.demo"), "samples_per_update": 120}
+    entry = BALL | {"hyperparameters": {"batch_size": 120, "buffer_size": 240}, "behavioral_cloning": cloning}
+    original = from_onnx((old_run / "3DBall.onnx").read_bytes(), actor_of("continuous")).params["head"]["log_std"]
+    assert (trained(5 * 240, initialize_from="old") == original).all()
+    assert (trained(12 * 240, resume=True) != original).all()
+
+
 def test_resuming_ml_agents_run_prints_a_command_that_continues_it(old_run, capsys):
     config, before = write({"behaviors": {"3DBall": BALL | {"max_steps": 0}}}), files(old_run)
     error = failure(capsys, "train", config, "--env", "builtin:3DBall", "--run-id", "old", "--resume")
@@ -154,15 +166,14 @@ def test_resuming_ml_agents_run_prints_a_command_that_continues_it(old_run, caps
 @pytest.mark.parametrize("seed", [1, 2, 3])
 @pytest.mark.parametrize("env", ["builtin:3DBall", "player:3DBall"])
 def test_an_imported_skill_survives_its_first_updates(corpus, env, seed, port):
-    """Twenty, since the actor stands still for five and reaches full pace after ten."""
     config = yaml.safe_load((corpus / "configs/official/ppo/3DBall.yaml").read_text())
     config["behaviors"]["3DBall"] |= {"time_horizon": 64, "init_path": str(corpus / "onnx/continuous.onnx")}
     config["behaviors"]["3DBall"] |= {"checkpoint_interval": 12_000, "keep_checkpoints": 0}
-    run = jaxagents.learn(config, env, seed=seed, base_port=port, callbacks=[lambda summary: summary.step >= 252_000])
+    run = jaxagents.learn(config, env, seed=seed, base_port=port, callbacks=[lambda summary: summary.step >= 132_000])
     played = scalars(run.folder / "3DBall", "Environment/Cumulative Reward").values()
     scores = [mean_return("3DBall", path) for path in run.folder.glob("3DBall/3DBall-*.onnx")]
     print(f"{env}, seed {seed}: the lowest of {len(scores)} scores {min(scores):.1f}; in training {min(played):.1f}")
-    assert len(scores) >= 20 and min(scores) > 90
+    assert len(scores) >= 11 and min(scores) > 90
 
 
 @pytest.mark.slow

@@ -40,6 +40,7 @@ def build(plan=None):
 def train_with(port, play, entry=(), **flags):
     """The run, and the result of `play`, which takes the Editor's place."""
     editor = in_background(play)
+    flags["callbacks"] = [lambda _: editor.done() and bool(editor.exception())]
     return jaxagents.learn(config(**dict(entry)), base_port=port, seed=0, **flags), editor.result(30)
 
 

@@ -17,6 +17,7 @@ from jaxagents.errors import ExportError
 from jaxagents.export.check import check_model
 from jaxagents.run import quarantine, saving
 from jaxagents.run.checkpoint import Checkpoint
+from jaxagents.run.divergence import DivergenceWatch
 from tests.failures.rogue import Player, floats
 from tests.failures.support import FOLDER, LATEST, REWARD, config, train_with
 from tests.support import events, scalars
@@ -158,3 +159,38 @@ def test_steps_count_past_32_bits(trainer_type, on_device, port):
     assert run.steps["Basic"] > start + 800 and Checkpoint.read(latest).gradient_steps > 2**31
     assert max(scalars(FOLDER / "Basic", "Policy/Entropy")) > 2**32
     assert_sound("Basic")
+
+
+def test_nan_at_the_end_of_every_episode_stops_the_run(port):
+    def spoil(player, entries):
+        for entry in entries:
+            entry.reward = math.nan if entry.done else entry.reward
+
+    with pytest.raises(UnityObservationException, match="lasted 100 episodes"):
+        train_with(port, lambda: Player(port).greet().play(1000, spoil))
+
+
+def test_trajectories_that_closed_before_a_bad_value_are_kept_but_give_no_return(port):
+    def spoil(player, entries):
+        entries[0].reward = {1: 100, 3: math.nan}.get(player.turn, entries[0].reward)
+
+    run, _ = train_with(port, lambda: Player(port).greet().play(11, spoil), {"time_horizon": 2, "summary_freq": 77})
+    assert run.steps == {"Echo": 80 - 3} and scalars(FOLDER / "Echo", REWARD)[77] <= 5
+
+
+@pytest.mark.parametrize("reward", [1e15, 3e38])
+def test_huge_returns_do_not_break_the_histogram(reward, port):
+    def jackpots(player, entries):
+        for entry in entries:
+            entry.reward = reward
+
+    assert train_with(port, lambda: Player(port).greet().play(51, jackpots))[0].steps == {"Echo": 400}
+
+
+def test_updates_that_skip_some_steps_still_count_as_good():
+    watch = DivergenceWatch("A", 0)
+    for before in (0, 1, 2):
+        watch.see(before, gradient_steps=12, skipped=3)
+    assert watch.trusted(3) == 3
+    watch.see(3, gradient_steps=12, skipped=12)
+    assert watch.trusted(3) == 2

@@ -2,6 +2,7 @@
 
 import re
 import socket
+import sys
 import time
 from pathlib import Path
 
@@ -149,6 +150,25 @@ def test_the_user_can_start_the_players_afterwards(port, capsys):
     run, second = train_with(port, late, num_envs=2)
     assert (first.seed, second.seed, second.turn) == (0, 1, 11) and run.steps["Echo"] > 240
     assert f"Run a build with --mlagents-port {port + 1}" in capsys.readouterr().out
+
+
+def test_a_player_of_the_users_can_crash_and_return(port, capsys):
+    def crash(player, entries):
+        if player.turn == 3:
+            player.channel.close()
+            raise SystemExit
+
+    def said(words):
+        return words in sys.stderr.getvalue()
+
+    def twice():
+        in_background(Player(port + 1).greet().play, mischief=crash).exception(30)
+        assert eventually(lambda: said("gone without a farewell"), 30)  # Well before --timeout-wait.
+        return Player(port + 1).greet().play(11)
+
+    in_background(lambda: Player(port).greet().play())
+    _, second = train_with(port, twice, num_envs=2)
+    assert (second.seed, second.turn) == (3, 11)
 
 
 def test_a_behavior_that_stops_deciding_is_reported_once(port, capsys, monkeypatch):

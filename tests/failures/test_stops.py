@@ -10,6 +10,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 import jaxagents
 from jaxagents import JaxAgentsError
+from jaxagents.__main__ import main
 from jaxagents.run.checkpoint import Checkpoint
 from tests.failures.rogue import Player
 from tests.failures.support import FOLDER, LATEST, REWARD, build, config, eventually, strays, train_with, trainer
@@ -88,6 +89,20 @@ def test_a_flipped_bit_is_found_and_the_checkpoint_before_is_used(port, capsys):
         path.write_bytes(data)
     assert train_with(port, lambda: Player(port).greet().play(6), resume=True)[0].steps == {"Echo": 160}
     assert f"{LATEST.with_stem('Echo-240')} is damaged" in capsys.readouterr().err
+
+
+def test_numbered_checkpoints_stand_in_for_a_latest_that_is_damaged_or_deleted(port):
+    def steps(**flags):
+        return train_with(port, lambda: Player(port).greet().play(6), {"return_window": 8}, **flags)[0].steps["Echo"]
+
+    steps()
+    for path in (LATEST, LATEST.with_stem("best")):
+        path.write_bytes(b"")
+    assert steps(initialize_from="ppo", run_id="next") == 40
+    LATEST.unlink()
+    main(["export", str(FOLDER), "-o", "a.onnx"])
+    best = LATEST.with_name("best.onnx").read_bytes()
+    assert steps(resume=True) == 80 and LATEST.with_name("best-previous.onnx").read_bytes() == best
 
 
 @pytest.mark.parametrize("run_id", ["../out", "a/../../out", "/out", "C:\\out", "..\\out"])

@@ -40,6 +40,9 @@ def test_a_behavior_stops_once_a_whole_window_reaches_the_target(port, capsys):
     entry, pay = {"target_return": 31, "return_window": 16}, paying(lambda turn: 50 if turn == 5 else turn)
     run, _ = train_with(port, lambda: Player(port).greet().play(mischief=pay), entry)
     assert run.steps == {"Echo": 8 * 35} and "with a mean of 32.500" in capsys.readouterr().out
+    for target, steps in ((32, 8 * 35), (33, 8 * 45)):
+        again = entry | {"target_return": target}
+        assert train_with(port, lambda: Player(port).greet().play(11), again, resume=True)[0].steps == {"Echo": steps}
 
 
 def test_a_new_lesson_begins_anew_and_elo_decides_in_self_play():

@@ -139,7 +139,8 @@ def test_a_changed_network_cannot_resume(network, words):
 
 def test_a_used_folder_needs_resume_or_force_and_force_spares_the_users_files(port):
     folder = train().folder
-    for name in ("notes.txt", "best.onnx", "Basic/favourite.onnx"):
+    (folder / "keep").mkdir()
+    for name in ("notes.txt", "best.onnx", "keep/best.onnx", "Basic/favourite.onnx"):
         (folder / name).write_text("mine")
     before = files(folder)
     with pytest.raises(ConfigError, match=r"--run-id.*--force.*--resume"):
@@ -156,7 +157,9 @@ def test_a_used_folder_needs_resume_or_force_and_force_spares_the_users_files(po
 
     train(100, flags={"force": True})
     assert {path.name for path in folder.glob("Basic/*.onnx")} == {"Basic-200.onnx", "favourite.onnx"}
-    assert len(list(folder.glob("Basic/events*"))) == 1 and {"notes.txt", "best.onnx"} <= set(files(folder))
+    assert len(list(folder.glob("Basic/events*"))) == 1 and {"notes.txt", "best.onnx", "keep/best.onnx"} <= set(
+        files(folder)
+    )
 
 
 @pytest.mark.parametrize(

@@ -88,6 +88,8 @@ class Connection:
         self._silence += tick
         if self._process and (ending := self._process.exit):
             raise UnityEnvironmentException(f"{self._who} {self._explain_exit(ending)}{self._process.last_words()}")
+        if self.hello and not self._process and int(self._silence) > int(self._silence - tick):
+            self._require_connection()
         if self._silence > self._timeout:
             self._judge_silence()
 
@@ -123,6 +125,12 @@ class Connection:
             return f"{ending} but no farewell, as when its report exceeds {MAX_REQUEST_BYTES >> 20} MiB."
         return f"{ending}."
 
+    def _require_connection(self) -> None:
+        if not self._server.connected:
+            raise UnityEnvironmentException(
+                f"{self._who} has gone without a farewell. It has crashed, or sent over {MAX_REQUEST_BYTES >> 20} MiB."
+            )
+
     def _judge_silence(self) -> None:
         """Only a player of our own is given up while it is connected: the user's may be paused, or at a breakpoint."""
         if not self.hello:
@@ -138,8 +146,6 @@ class Connection:
         if self._process or not self.hello:
             words = self._process.last_words() if self._process else ""
             raise UnityTimeOutException(f"{text} {fix}, or allow longer with --timeout-wait.{words}")
-        if not self._server.connected:
-            raise UnityEnvironmentException(f"{self._who} has gone without a farewell, so it has probably crashed.")
         if not self._paused:
             logger.warning(f"{text} Waiting on, since it may be paused. If it is not: {fix[0].lower()}{fix[1:]}.")
         self._silence, self._paused = 0.0, True

@@ -21,6 +21,8 @@ _APART: dict[str, Any] = {
     "start_new_session": True,
     "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
 }
+# Windows ends every process that shares a console when it closes.
+_OWN_CONSOLE: dict[str, Any] = {"creationflags": getattr(subprocess, "CREATE_NO_WINDOW", 0)}
 
 
 class PlayerProcess:
@@ -38,7 +40,7 @@ class PlayerProcess:
             fix = "Make it executable: chmod +x." if denied else "Is it built for this system?"
             raise UnityEnvironmentException(f"Cannot start {command[0]}: {error.strerror}. {fix}") from None
         guard = [sys.executable, "-I", "-S", str(Path(__file__).with_name("guard.py")), str(self._process.pid)]
-        self._guard = subprocess.Popen(guard, stdin=subprocess.PIPE, **_APART)
+        self._guard = subprocess.Popen(guard, stdin=subprocess.PIPE, **_APART | _OWN_CONSOLE)
         self._output: collections.deque[bytes] = collections.deque(maxlen=_TAIL_LINES)
         self._reader = threading.Thread(target=self._read_output, name="jaxagents-output", daemon=True)
         self._reader.start()
@@ -78,7 +80,7 @@ class PlayerProcess:
                 self._process.wait(patience)
         finally:
             if self._guard.returncode is None:
-                self._guard.communicate()
+                self._guard.communicate(b".")  # Closing would not do: a forked child may hold the pipe too.
             self._process.kill()
             self._process.wait()
 

@@ -1,10 +1,13 @@
 """Unity ML-Agents' trainers as pure JAX functions. `docs/api.md` lists what is public."""
 
+import os
 from typing import TYPE_CHECKING
 
 from jaxagents.errors import ConfigError, JaxAgentsError
 from jaxagents.lazy import lazy_names
 from jaxagents.version import __version__
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Unity, and other runs, need the same card.
 
 if TYPE_CHECKING:
     from jaxagents.api.evaluation import Evaluation, evaluate, load_policy

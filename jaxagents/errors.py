@@ -20,6 +20,10 @@ class DemonstrationError(JaxAgentsError):
     """A recording is missing, cannot be read, or does not fit its behavior."""
 
 
+class HostLost(JaxAgentsError):
+    """Another process of a distributed run has gone."""
+
+
 class UnityException(JaxAgentsError):
     """Base of the environment's errors, which keep the names that `mlagents_envs` gives them."""
 

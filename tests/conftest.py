@@ -9,6 +9,7 @@ from jaxagents.config import behavior
 from jaxagents.run import registry
 
 jax.config.update("jax_default_matmul_precision", "highest")  # Accelerators round matrix products by default.
+jax.config.update("jax_num_cpu_devices", 4)
 
 
 def pytest_configure(config):

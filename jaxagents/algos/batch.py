@@ -1,5 +1,6 @@
 """What passes between a driver and an algorithm."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import flax.struct
@@ -48,8 +49,13 @@ class Batch(flax.struct.PyTreeNode):
     mates: Mates | None = None  # If the algorithm `sees_mates`.
 
 
-def pieces_of(batch: Batch, chosen: Array) -> Batch:
+def map_columns(function: Callable[[Any, int], Any], batch: Batch) -> Batch:
+    """Maps `function(array, axis of B)` over a batch, which may have more axes before T."""
+    axis, memories = batch.valid.ndim - 1, {"memory": batch.memory, "critic_memory": batch.critic_memory}
+    rows = jax.tree.map(lambda x: function(x, axis), batch.replace(memory=None, critic_memory=None))
+    return rows.replace(**jax.tree.map(lambda x: function(x, axis - 1), memories))
+
+
+def pieces_of(batch: Batch, chosen: Array | slice) -> Batch:
     """The `chosen` columns."""
-    memories = {"memory": batch.memory, "critic_memory": batch.critic_memory}
-    rows = jax.tree.map(lambda x: jnp.asarray(x)[:, chosen], batch.replace(memory=None, critic_memory=None))
-    return rows.replace(**jax.tree.map(lambda x: jnp.asarray(x)[chosen], memories))
+    return map_columns(lambda x, axis: jnp.asarray(x)[(slice(None),) * axis + (chosen,)], batch)

@@ -14,6 +14,7 @@ from jaxagents.algos.learning import SKIPPED, LearnerState
 from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.config.block import Block
 from jaxagents.config.load import Config, load_settings
+from jaxagents.config.settings import ScaleSettings
 from jaxagents.env.builtin.task import Scene
 from jaxagents.env.source import split_team
 from jaxagents.errors import ConfigError
@@ -78,6 +79,8 @@ def sweep(
     settings = load_settings(sources.usual_config(flags) if config is None else config, flags)
     if not (scene := sources.builtin_scene(settings, env)):
         raise ConfigError("A sweep compiles its environment too, so that must be 'builtin:TASK' or a Task.")
+    if settings.scale_settings != ScaleSettings():
+        raise ConfigError("A sweep runs on one device. Remove scale_settings.")
     lessons = any(len(each.curriculum) > 1 for each in (settings.environment_parameters or {}).values())
     if obstacle := "a curriculum" if lessons else obstacle_to_device(scene, settings):
         raise ConfigError(f"A sweep cannot compile {obstacle}. Call learn once for each run instead.")

@@ -14,9 +14,11 @@ from jaxagents.config.flags import PLAYING_FLAGS
 from jaxagents.config.load import Config, load_settings, with_seed
 from jaxagents.config.settings import RunSettings
 from jaxagents.config.yaml_file import dump_yaml
+from jaxagents.errors import ConfigError
 from jaxagents.log import logger
 from jaxagents.run import devices, sources, start
 from jaxagents.run.checkpoint import Checkpoint
+from jaxagents.run.cluster import Cluster, join
 from jaxagents.run.device_driver import drive_on_device, obstacle_to_device
 from jaxagents.run.folder import RunFolder
 from jaxagents.run.host_driver import HostDriver
@@ -43,24 +45,35 @@ def learn(config: Config = None, env: Any = None, *, callbacks: Iterable[Callbac
     env, flags = sources.settle_environment(env, flags)
     settings = with_seed(load_settings(sources.usual_config(flags) if config is None else config, flags))
     path = {"config": config} if isinstance(config, str | os.PathLike) else {}
-    start.require_earlier_run(settings.checkpoint_settings, path | flags)
-    return _train(settings, env, set(flags), [callbacks] if callable(callbacks) else list(callbacks))
+    return _train(settings, env, path | flags, [callbacks] if callable(callbacks) else list(callbacks))
 
 
-def _train(settings: RunSettings, env: Given, typed: set[str], callbacks: list[Callback]) -> Run:
-    require_demonstrations(settings)
-    sources.check_parameters(settings, env)
-    start.require_free_folder(settings)
-    device = devices.choose_device(settings, typed="device" in typed)
-    if settings.debug:
-        logger.info(f"Resolved settings:\n{dump_yaml(settings.model_dump())}")
-    logger.info(f"Running on {devices.describe(device)}, with seed {settings.env_settings.seed}.")
-
-    # The players close last, so that a slow one cannot hold up the saving.
-    with jax.default_device(device), contextlib.ExitStack() as players_open, Session(settings, callbacks) as session:
-        _drive(session, env, typed, players_open)
+def _train(settings: RunSettings, env: Given, typed: dict[str, Any], callbacks: list[Callback]) -> Run:
+    cluster = join(settings.scale_settings)
+    with cluster.together():
+        settings = _agreed(settings, cluster)
+        if cluster.leads:
+            start.require_earlier_run(settings.checkpoint_settings, typed)
+            start.require_free_folder(settings)
+        require_demonstrations(settings)
+        sources.check_parameters(settings, env)
+        device = devices.choose_device(settings, typed="device" in typed)
+        spread = devices.spread_from(device, settings.scale_settings.num_devices, cluster)
+        if settings.debug:
+            logger.info(f"Resolved settings:\n{dump_yaml(settings.model_dump())}")
+        logger.info(f"Running on {devices.describe(device)}, with seed {settings.env_settings.seed}.")
+        if spread.mesh:
+            place = f" This is process {cluster.index} of {cluster.size}." * (cluster.size > 1)
+            logger.info(f"Each minibatch is divided among {spread.mesh.size} devices.{place}")
+        # The players close last, so that a slow one cannot hold up the saving.
+        with (
+            jax.default_device(device),
+            contextlib.ExitStack() as players_open,
+            Session(settings, callbacks, cluster, spread) as session,
+        ):
+            _drive(session, env, set(typed), players_open)
     steps = {name: learner.step for name, learner in session.learners.items()}
-    exported = [name for name, learner in session.learners.items() if not (learner.inference or learner.unexportable)]
+    exported = [name for name, learner in session.learners.items() if learner.saves and not learner.unexportable]
     entries, folder = {name: learner.settings for name, learner in session.learners.items()}, session.folder
     samplers = {name: sampler.model_dump() for name, sampler in session.curriculum.samplers.items()}
 
@@ -77,6 +90,18 @@ def _train(settings: RunSettings, env: Given, typed: set[str], callbacks: list[C
 
     models = {name: folder.model(name) for name in exported}
     return Run(folder=folder.path, steps=steps, models=models, _resume=resume, _evaluate=play)
+
+
+def _agreed(settings: RunSettings, cluster: Cluster) -> RunSettings:
+    """With the leader's seed. Raises unless all hosts would learn alike."""
+    flags, values = settings.checkpoint_settings, settings.model_dump()
+    common = {key: values[key] for key in ("default_settings", "behaviors", "environment_parameters")}
+    common |= {"--resume": flags.resume, "--inference": flags.inference}
+    (seed, first), *others = cluster.gather((settings.env_settings.seed, common))
+    for host, (_, other) in enumerate(others, start=1):
+        if keys := [key for key in first if first[key] != other[key]]:
+            raise ConfigError(f"Processes 0 and {host} differ in {' and '.join(keys)}. Give all the same config.")
+    return settings.model_copy(update={"env_settings": settings.env_settings.model_copy(update={"seed": seed})})
 
 
 def _continued(
@@ -99,5 +124,5 @@ def _drive(session: Session, env: Given, typed: set[str], players_open: contextl
         if not (obstacle := obstacle_to_device(scene, settings)):
             return drive_on_device(session, scene)
         logger.info(f"A run with {obstacle} does not compile together with its task, so this steps it from Python.")
-    source = players_open.enter_context(sources.open_source(settings, env, typed, session.folder.logs))
+    source = players_open.enter_context(sources.open_source(settings, env, typed, session.folder.logs, session.cluster))
     HostDriver(session, source, 1 if sources.in_process(settings, env) else settings.env_settings.num_envs).run()

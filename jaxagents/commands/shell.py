@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxagents.errors import JaxAgentsError
+from jaxagents.errors import HostLost, JaxAgentsError
 from jaxagents.log import logger
 
 _M_ARENA_MAX = -8  # From glibc's malloc.h.
@@ -36,7 +36,6 @@ def ranged(kind: type, low: float, high: float = math.inf) -> Callable[[str], An
 
 def prepare_jax() -> None:
     """Imports the trainer, set up for a process of its own."""
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Unity renders on the same card.
     if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 4)  # Otherwise each of the compiler's threads keeps what it has freed.
     import_safely("jaxagents.api.training")
@@ -82,6 +81,8 @@ def command(*, debug: bool = False) -> Iterator[None]:
         if debug:
             traceback.print_exc()
         logger.error(error)
+        if isinstance(error, HostLost):
+            os._exit(1)  # At an orderly exit, JAX would wait for that host and then abort.
         sys.exit(1)
     except MemoryError:
         logger.error("Memory has run out. Lower buffer_size or --num-envs, or use smaller sensors.")

@@ -10,7 +10,14 @@ from typing import Any, NamedTuple
 from pydantic.fields import FieldInfo
 
 from jaxagents.config.block import suggestion
-from jaxagents.config.settings import CheckpointSettings, EngineSettings, EnvSettings, RunSettings, TorchSettings
+from jaxagents.config.settings import (
+    CheckpointSettings,
+    EngineSettings,
+    EnvSettings,
+    RunSettings,
+    ScaleSettings,
+    TorchSettings,
+)
 from jaxagents.log import logger
 
 _SECTIONS = {
@@ -18,6 +25,7 @@ _SECTIONS = {
     "checkpoint_settings": CheckpointSettings.model_fields,
     "engine_settings": EngineSettings.model_fields,
     "torch_settings": TorchSettings.model_fields,
+    "scale_settings": ScaleSettings.model_fields,
     "": {"debug": RunSettings.model_fields["debug"]},
 }
 PLUGIN_HELP = "A .py file or a module that registers your own trainers, signals or callbacks. Can be repeated."

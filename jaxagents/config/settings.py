@@ -1,5 +1,6 @@
 """The settings of a whole run. A field with a description is also a flag."""
 
+import re
 from pathlib import PureWindowsPath
 from typing import Annotated, Any, Literal
 
@@ -8,7 +9,7 @@ from pydantic import Field
 from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.config.block import Block
 from jaxagents.config.parameters import Parameter, read_parameter
-from jaxagents.config.section import Count, Integer, Rate, Section, Text
+from jaxagents.config.section import Count, CountOrZero, Integer, Rate, Section, Text
 
 Int32 = Annotated[Integer, Field(ge=-1, lt=1 << 31)]
 Limit = Annotated[Integer, Field(ge=-1)]
@@ -68,6 +69,24 @@ class TorchSettings(Section):
     device: Text | None = _flag(None, "cpu, cuda, cuda:N or tpu. By default, the best that JAX has.")
 
 
+class ScaleSettings(Section):
+    num_devices: Count | None = _flag(None, "The devices that learn on each host. Default: 1, or in a cluster all.")
+    distributed: bool = _flag(False, "Joins the cluster that JAX detects, as under Slurm or on a TPU pod.")
+    coordinator: Text | None = _flag(None, "HOST:PORT, at which process 0 listens for the others.")
+    num_processes: Count | None = _flag(None, "How many processes train together.")
+    process_id: CountOrZero | None = _flag(None, "Which of them this is, from 0. Process 0 writes the results.")
+
+    def review(self, block: Block) -> None:
+        given = [key for key in ("coordinator", "num_processes", "process_id") if getattr(self, key) is not None]
+        if given and (len(given) < 3 or not self.coordinator) and not self.distributed:
+            raise block.error(given[0], "needs all of --coordinator, --num-processes and --process-id.")
+        address = re.fullmatch(r"(\[[\w:.%]+\]|[\w.-]+):(\d{1,5})", self.coordinator or "", re.ASCII)
+        if self.coordinator and not (address and 0 < int(address[2]) < 1 << 16):
+            raise block.error("coordinator", f"is {self.coordinator!r}, but should be like 10.0.0.1:1234.")
+        if self.num_processes and (self.process_id or 0) >= self.num_processes:
+            raise block.error("process_id", f"is {self.process_id}, but must be from 0 to {self.num_processes - 1}.")
+
+
 class RunSettings(Section):
     default_settings: BehaviorSettings | None = None
     behaviors: dict[str, BehaviorSettings] = Field(default_factory=dict)
@@ -76,6 +95,7 @@ class RunSettings(Section):
     engine_settings: EngineSettings = Field(default_factory=EngineSettings)
     checkpoint_settings: CheckpointSettings = Field(default_factory=CheckpointSettings)
     torch_settings: TorchSettings = Field(default_factory=TorchSettings)
+    scale_settings: ScaleSettings = Field(default_factory=ScaleSettings)
     debug: bool = _flag(False, "Prints the resolved settings, the players' output, and tracebacks.")
 
     @classmethod

@@ -27,10 +27,16 @@ class Moments(flax.struct.PyTreeNode):
         """Merges the `valid` [...] rows of `values` [..., size] (Chan, Golub and LeVeque 1979)."""
         rows, valid = tuple(range(valid.ndim)), valid[..., None]
         added = jnp.sum(valid)
-        count = self.count + added
         offsets = values - self.mean
         shift = jnp.sum(offsets, rows, where=valid) / jnp.maximum(added, 1)
-        spread = jnp.sum(jnp.square(offsets - shift), rows, where=valid)
+        return self._joined(added, shift, jnp.sum(jnp.square(offsets - shift), rows, where=valid))
+
+    def merge(self, other: Self) -> Self:
+        return self._joined(other.count, other.mean - self.mean, other.count * other.variance)
+
+    def _joined(self, added: jax.Array, shift: jax.Array, spread: jax.Array) -> Self:
+        """With rows whose mean lies `shift` from ours, and whose squared deviations sum to `spread`."""
+        count = self.count + added
         old, new = self.count / count, added / count
         variance = old * (self.variance + new * jnp.square(shift)) + spread / count
         # A scene's stand-in for "no value", such as the largest float, must not overflow the moments for good.
@@ -55,6 +61,14 @@ class Normalizer(flax.struct.PyTreeNode):
     def absorb(self, obs: Sequence[Array], valid: Array) -> Self:
         pairs = zip(self.sensors, obs, strict=True)
         return self.replace(sensors=tuple(moments and moments.absorb(values, valid) for moments, values in pairs))
+
+    def emptied(self) -> Self:
+        """To `absorb` rows apart, and `merge` them later."""
+        return self.replace(sensors=tuple(each and each.replace(count=0 * each.count) for each in self.sensors))
+
+    def merge(self, other: Self) -> Self:
+        pairs = zip(self.sensors, other.sensors, strict=True)
+        return self.replace(sensors=tuple(ours and theirs and ours.merge(theirs) for ours, theirs in pairs))
 
     def __call__(self, obs: Sequence[Array]) -> tuple[Array, ...]:
         return tuple(moments(values) if moments else values for moments, values in zip(self.sensors, obs, strict=True))

@@ -52,7 +52,7 @@ class Checkpoint(NamedTuple):
             "architecture": vars(architecture)
             | {"encoder": architecture.encoder and architecture.encoder.__qualname__},
             "squashed": self.actor.squashed,
-            "crc32": _checksum(arrays),
+            "crc32": checksum(arrays),
         }
         return safetensors.numpy.save(arrays, {_HEADER_KEY: json.dumps(header, default=lambda member: member.value)})
 
@@ -70,7 +70,7 @@ class Checkpoint(NamedTuple):
                 if header["format_version"] > FORMAT_VERSION:
                     raise JaxAgentsError(f"{path} was written by a newer jaxagents. Upgrade to read it.")
                 values = {name: file.get_tensor(name) for name in (file.keys() if arrays else ())}
-            if arrays and "crc32" in header and header["crc32"] != _checksum(values):
+            if arrays and "crc32" in header and header["crc32"] != checksum(values):
                 raise ValueError("its arrays do not match their checksum")
             counts = int(header["step"]), int(header["gradient_steps"])
             return cls(header["behavior"], *counts, header["reward"], _actor(header), values, header.get("notes", {}))
@@ -109,7 +109,7 @@ def to_arrays(state: Any) -> dict[str, np.ndarray]:
     return {name: np.asarray(leaf) for name, leaf in named_leaves(state).items()}
 
 
-def _checksum(arrays: Mapping[str, np.ndarray]) -> int:
+def checksum(arrays: Mapping[str, np.ndarray]) -> int:
     total = 0
     for name in sorted(arrays):
         total = zlib.crc32(arrays[name].tobytes(), total)
@@ -121,16 +121,21 @@ def named_leaves(tree: Any) -> dict[str, Any]:
     return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
 
 
+def spec_from(fields: Mapping[str, Any]) -> BehaviorSpec:
+    """Back from `dataclasses.asdict`."""
+    sensors = [ObservationSpec(**sensor) for sensor in fields["observation_specs"]]
+    return BehaviorSpec(sensors, ActionSpec(**fields["action_spec"]))
+
+
 def _actor(header: Mapping[str, Any]) -> Actor:
-    spec, architecture = header["spec"], header["architecture"]
-    sensors = [ObservationSpec(**sensor) for sensor in spec["observation_specs"]]
+    architecture = header["architecture"]
 
     def absent(*_: Any) -> None:
         raise ExportError(f"The network needs your own {architecture['encoder']}. Use the .onnx that its run wrote.")
 
     encoder = absent if architecture.get("encoder") else None
     return Actor(
-        BehaviorSpec(sensors, ActionSpec(**spec["action_spec"])),
+        spec_from(header["spec"]),
         Architecture(**{**architecture, "widths": tuple(architecture["widths"]), "encoder": encoder}),
         header.get("squashed", False),
     )

@@ -57,6 +57,9 @@ class Trajectories(NamedTuple):
     ends: np.ndarray
 
 
+_NONE = Trajectories(*np.zeros((3, 0), np.int64), *np.zeros((2, 0), bool))
+
+
 class Collector:
     """Follows every agent from decision to decision.
 
@@ -66,7 +69,7 @@ class Collector:
 
     def __init__(self, store: Store, time_horizon: int, piece_length: int = 1) -> None:
         self.store, self._time_horizon, self._piece_length = store, time_horizon, piece_length
-        self.steps = 0  # In all trajectories that have ever closed.
+        self.steps = 0  # In the trajectories that have closed. The owner may set it back.
         self.closed_rows = 0  # In those that have not been taken, with the padding of their pieces.
         self._closed: list[Trajectories] = []
         self._known: dict[tuple[int, int], dict[int, int]] = {}  # Agent ids to rows of `_agents`.
@@ -132,7 +135,7 @@ class Collector:
     @property
     def closed(self) -> Trajectories:
         """Those that have not been taken."""
-        return Trajectories(*map(np.concatenate, zip(*self._closed, strict=True)))
+        return Trajectories(*map(np.concatenate, zip(_NONE, *self._closed, strict=True)))
 
     def take_closed(self) -> Pieces:
         """Their rows last until a sweep."""

@@ -77,14 +77,14 @@ class Curriculum:
         """Those of the current lessons."""
         return {name: self._parameters[name].curriculum[index].value for name, index in self.lessons.items()}
 
-    def describe(self) -> Parameters:
+    def describe(self, host: int = 0) -> Parameters:
         """The parameters for one player. Each call gives other seeds, so that no two players draw the same values."""
         unseeded, described = itertools.count(self._seed), {}
         for name, parameter in self._parameters.items():
             given = [lesson.value.sampler_parameters.seed for lesson in parameter.curriculum]
             seed = [next(unseeded) if seed == -1 else seed for seed in given][self.lessons[name]] % (1 << 31)
-            if self._descriptions:
-                seed = int(np.random.default_rng([seed, self._descriptions]).integers(1 << 31))
+            if self._descriptions or host:
+                seed = int(np.random.default_rng([seed, self._descriptions, host]).integers(1 << 31))
             sampler = self.samplers[name]
             described[name] = Distribution(sampler.sampler_type, sampler.sampler_parameters.numbers, seed)
         self._descriptions += 1

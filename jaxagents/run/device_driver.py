@@ -29,6 +29,7 @@ def obstacle_to_device(scene: Scene, settings: RunSettings) -> str | None:
     if not (entry := settings.behaviors.get(names[0], settings.default_settings)):
         return None  # Admitting says what is wrong.
     needs = {
+        "several processes": settings.scale_settings.coordinator or settings.scale_settings.distributed,
         "POCA": registry.TRAINERS[entry.trainer_type].sees_mates,
         "self_play": entry.self_play,
         "save_replay_buffer": getattr(entry.hyperparameters, "save_replay_buffer", False),
@@ -39,7 +40,7 @@ def obstacle_to_device(scene: Scene, settings: RunSettings) -> str | None:
 def drive_on_device(session: Session, scene: Scene) -> None:
     ((name, spec),) = scene.task.behaviors.items()
     (learner,) = session.admit({split_team(name)[0]: spec}, {split_team(name)[0]: scene.agents(name)}, on_device=True)
-    program = program_for(scene, learner.algorithm, learner.pace, learner.settings.max_steps)
+    program = program_for(scene, learner.algorithm, learner.pace, learner.settings.max_steps, learner.spread)
     if learner.training:
         warn_of_short_rollouts(learner.name, program)
         if learner.step and not learner.algorithm.on_policy:
@@ -82,14 +83,15 @@ def warn_of_short_rollouts(name: str, program: DeviceProgram) -> None:
 
 
 def _advance(learner: Learner, program: DeviceProgram, play: Play) -> tuple[Play, Trace]:
+    state, spread = learner.spread.replicate(learner.state), learner.spread
     if not learner.training:
-        play, (_, trace) = call(program, "rollout", learner.state.policy, play)
+        play, (_, trace) = call(program, "rollout", state.policy, play)
         return play, jax.device_get(trace)
     given = learner.coefficients(steps_ahead=program.rows), learner.demonstrations
-    state, play, *results = call_donating(program, "iterate", learner.state, play, *given)
+    state, play, *results = call_donating(program, "iterate", state, play, *given)
     trace, metrics = jax.device_get(results)
     if trace.finite.all() and learner.step + int(trace.valid.sum()) <= learner.settings.max_steps:  # As on the host.
-        learner.record_update(state, metrics if trace.gradient_steps else {}, int(trace.gradient_steps))
+        learner.record_update(spread.local(state), metrics if trace.gradient_steps else {}, int(trace.gradient_steps))
     return play, trace
 
 
@@ -105,4 +107,5 @@ def _record(learner: Learner, trace: Trace, acting: Moment) -> None:
         if trace.paid is not None and (valid := trace.valid[stretch]).any():
             columns = trace.paid, trace.totals.length == 1, trace.ended
             learner.record_rewards(np.nonzero(valid)[1], *(np.asarray(column)[stretch][valid] for column in columns))
+        learner.statistics.hear(learner.statistics.unshared())
         learner.advance(int(steps[end - 1]) - learner.step)

@@ -13,14 +13,18 @@ from jaxagents.algos.learning import LearnerState, Metrics, averaged, joined, re
 from jaxagents.env.builtin.task import Samplers, Scene
 from jaxagents.run.assemble import Pace
 from jaxagents.run.device_rollout import DeviceProgram, Play, Trace
+from jaxagents.run.spread import Spread
 
 _USUAL_BURST_ROWS = 512  # Enough to hide a call's overhead, and few enough that acting keeps up with learning.
 
 
-def program_for(scene: Scene, algorithm: Any, pace: Pace, max_steps: int) -> DeviceProgram:
+def program_for(
+    scene: Scene, algorithm: Any, pace: Pace, max_steps: int, spread: Spread | None = None
+) -> DeviceProgram:
+    spread = spread or Spread()
     if algorithm.on_policy:
-        return OnPolicyProgram(scene, algorithm, pace)
-    return ReplayProgram(scene, algorithm, pace._replace(buffer_size=min(pace.buffer_size, max(max_steps, 1))))
+        return OnPolicyProgram(scene, algorithm, pace, spread)
+    return ReplayProgram(scene, algorithm, pace._replace(buffer_size=min(pace.buffer_size, max(max_steps, 1))), spread)
 
 
 @dataclass(frozen=True)
@@ -39,10 +43,14 @@ class OnPolicyProgram(DeviceProgram):
         layout = self.pace.minibatches(count), min(self.pace.pieces, count)
         order = shuffled_minibatches(order_key, self.pace.num_epoch, count, *layout)
         update = functools.partial(self.algorithm.update, coefficients=coefficients, demonstrations=demonstrations)
-        state, sums = repeat_update(update, state.replace(key=key), lambda i: _minibatch(pieces, order[i]), len(order))
+
+        def minibatch(index: jax.Array) -> Batch:
+            return self.spread.divided(_minibatch(pieces, order[index]))
+
+        state, sums = repeat_update(update, state.replace(key=key), minibatch, len(order))
         state, cloning = self.algorithm.clone(state, coefficients, demonstrations)
         metrics |= joined(averaged(sums, len(order)), cloning)
-        return state, play, trace._replace(gradient_steps=len(order)), metrics
+        return *self.spread.whole((state, play)), trace._replace(gradient_steps=len(order)), metrics
 
 
 class Ring(NamedTuple):
@@ -86,7 +94,8 @@ class ReplayProgram(DeviceProgram):
             sample = functools.partial(self._sample, ring, sample_key)
             state, sums = repeat_update(update, state.replace(key=key), sample, count)
             metrics = joined(metrics, averaged(sums, count))
-        return state, play._replace(replay=ring), trace._replace(gradient_steps=counts["update"]), metrics
+        state, play = self.spread.whole((state, play._replace(replay=ring)))
+        return state, play, trace._replace(gradient_steps=counts["update"]), metrics
 
     def _new_pieces(self, state: LearnerState, play: Play) -> Batch:
         batch = self.rollout(state.policy, play)[1][0]
@@ -94,7 +103,7 @@ class ReplayProgram(DeviceProgram):
 
     def _sample(self, ring: Ring, key: jax.Array, index: jax.Array) -> Batch:
         chosen = jax.random.randint(jax.random.fold_in(key, index), (self.pace.pieces,), 0, ring.filled)
-        return _minibatch(ring.pieces, chosen)
+        return self.spread.divided(_minibatch(ring.pieces, chosen))
 
 
 def _insert(ring: Ring, new: Batch) -> Ring:

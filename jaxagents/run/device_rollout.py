@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +16,7 @@ from jaxagents.env.builtin.task import Samplers, Scene, SceneState
 from jaxagents.nets.actor import Policy, blank_memory
 from jaxagents.run.assemble import Pace
 from jaxagents.run.collector import Episodes
+from jaxagents.run.spread import Spread
 from jaxagents.specs import Array
 
 
@@ -49,6 +50,7 @@ class DeviceProgram(abc.ABC):
     scene: Scene
     algorithm: Any
     pace: Pace
+    spread: Spread = field(default_factory=Spread)
 
     @property
     def behavior(self) -> str:

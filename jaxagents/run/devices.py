@@ -8,6 +8,8 @@ import jax
 from jaxagents.config.settings import RunSettings
 from jaxagents.errors import ConfigError
 from jaxagents.log import logger
+from jaxagents.run.cluster import Cluster
+from jaxagents.run.spread import Spread
 
 _PLATFORMS = {"cuda": "gpu", "hip": "gpu", "xla": "tpu", "mps": "METAL"}  # torch calls AMD's GPUs `cuda` too.
 
@@ -15,13 +17,13 @@ _PLATFORMS = {"cuda": "gpu", "hip": "gpu", "xla": "tpu", "mps": "METAL"}  # torc
 def find_device(name: str | None) -> Any:
     """The device called `name`, such as `cpu` or `cuda:1`; without a name, JAX's default."""
     if name is None:
-        return jax.devices()[0]
+        return jax.local_devices()[0]
     if match := re.fullmatch(r"([a-z]+)(?::(\d+))?", name.strip().lower()):
         try:
-            return jax.devices(_PLATFORMS.get(match[1], match[1]))[int(match[2] or 0)]
+            return jax.local_devices(backend=_PLATFORMS.get(match[1], match[1]))[int(match[2] or 0)]
         except (RuntimeError, IndexError):
             pass
-    available = ", ".join(dict.fromkeys(map(describe, [*jax.devices(), *jax.devices("cpu")])))
+    available = ", ".join(dict.fromkeys(map(describe, [*jax.local_devices(), *jax.local_devices(backend="cpu")])))
     raise ConfigError(
         f"The device {name!r} is not available; JAX has {available}. For a GPU or TPU, install JAX's build for it."
     )
@@ -36,6 +38,19 @@ def choose_device(settings: RunSettings, *, typed: bool) -> Any:
             raise
         logger.warning(f"torch_settings.device: {error} Using the CPU.")
         return find_device("cpu")
+
+
+def spread_from(first: Any, wanted: int | None, cluster: Cluster) -> Spread:
+    """Over `wanted` devices of each host, beginning with its `first`."""
+    own = jax.local_devices(backend=first.platform)
+    own = own[own.index(first) :]
+    if (count := wanted or (len(own) if cluster.size > 1 else 1)) > len(own):
+        raise ConfigError(f"num_devices is {count}, but JAX has only {', '.join(map(describe, own))}. Lower it.")
+    chosen = cluster.gather([first.platform, [device.id for device in own[:count]]])
+    if len(set(kinds := [f"{len(ids)} {platform}" for platform, ids in chosen])) > 1:
+        raise ConfigError(f"The processes have different devices: {', '.join(kinds)}. Set --device and --num-devices.")
+    by_id = {device.id: device for device in jax.devices(first.platform)}
+    return Spread.over([by_id[number] for _, ids in chosen for number in ids])
 
 
 def describe(device: Any) -> str:

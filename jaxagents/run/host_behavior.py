@@ -1,7 +1,7 @@
 """One behavior on the host: acting for its teams, and collecting and learning from those that learn."""
 
 import collections
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from jaxagents.nets.actor import Policy
 from jaxagents.run import statistics
 from jaxagents.run.budget import Demand
 from jaxagents.run.cameras import CameraWatch
-from jaxagents.run.collector import Collector, Endings, TeamReport
+from jaxagents.run.collector import Collector, Endings, Episodes, TeamReport
 from jaxagents.run.host_acting import HostActor
 from jaxagents.run.learner import Learner
 from jaxagents.run.off_policy import ReplayLearning
@@ -19,9 +19,20 @@ from jaxagents.run.on_policy import OnPolicyLearning
 from jaxagents.run.quarantine import Quarantine, sound_part
 from jaxagents.run.self_play import League
 from jaxagents.run.store import Store
+from jaxagents.run.timers import Timers
 
 Chosen = dict[tuple[int, int], tuple[np.ndarray, Decision]]  # By player and team: the joined action mask and decision.
 _MOST_OPPONENT_ROWS = 256
+
+
+class Tally(NamedTuple):
+    """What one host has seen of a behavior since the hosts last met."""
+
+    steps: int
+    opponent_steps: int
+    closed_rows: int
+    visits: list[tuple[int, int, int, Endings | None]]  # The player's number among all, its team and its turn.
+    statistics: list[Any]
 
 
 class HostBehavior:
@@ -32,16 +43,23 @@ class HostBehavior:
         store = Store.serving(algorithm)
         if learner.training:
             demand = Demand(learner.name, algorithm, pace, learner.settings.max_steps, agents)
-            store.rows.reserve(min(demand.host_rows, 2 * pace.buffer_size))
+            store.rows.reserve(max(1, min(demand.host_rows, 2 * pace.buffer_size)))
         self._collector = Collector(store, pace.time_horizon, pace.sequence_length)
         # Opponents are followed for their memories and results. Their rows are never read.
         self._opponents = Collector(Store(learner.spec, store.memory_size), time_horizon=1)
         self.learning = (OnPolicyLearning if algorithm.on_policy else ReplayLearning)(learner, self._collector)
-        self._actor = HostActor(algorithm, learner.key("act"))
+        self._actor = HostActor(algorithm, learner.key(learner.own("act")))
         self._no_graphics = no_graphics
         self._cameras: dict[int, CameraWatch] = collections.defaultdict(lambda: CameraWatch(learner.name, learner.spec))
         self._warned_of_groups, self._warned_of_vanishing = algorithm.sees_mates, False
         self.quarantine = Quarantine(learner.name, learner.spec)
+        self._visits: list[tuple[int, int, int, Endings | None]] = []
+        self._rows_elsewhere = 0
+
+    @property
+    def full(self) -> bool:
+        """Whether an on-policy update is due, by what this host knows."""
+        return self.learner.algorithm.on_policy and self._learning_is_due
 
     def act(self, reports: list[TeamReport]) -> Chosen:
         """One call for each set of weights."""
@@ -60,38 +78,64 @@ class HostBehavior:
         return chosen
 
     def collect(self, reports: list[TeamReport], chosen: Chosen) -> None:
-        learner, before = self.learner, self._collector.steps
+        learner = self.learner
         for report in reports:
             learns, choice = not self._opponent(report), chosen.get(report[:2])
             collector = self._collector if learns else self._opponents
             if report.spoiled:
                 report, choice = self._set_aside(collector, report, choice)
             endings = collector.record(report, choice)
-            self._league.record(learner, report, endings)
-            if endings and learns:
-                self._record_episodes(endings)
+            if endings or learner.pool:
+                self._visits.append((learner.cluster.number(report.player), report.team, report.turn, endings))
             if choice and learns:
-                learner.statistics.add(statistics.ENTROPY, choice[1].entropy[np.isfinite(choice[1].entropy)])
+                learner.statistics.observe(statistics.ENTROPY, choice[1].entropy[np.isfinite(choice[1].entropy)])
                 if self._no_graphics and report.player < 2:  # Under --no-graphics-monitor, player 0 renders.
                     self._cameras[report.player].see(report.decisions)
-        if learner.pool:
-            learner.pool.counters.unswapped_steps += self._opponents.steps
-            self._opponents.steps = 0
-            if self._opponents.closed_rows > _MOST_OPPONENT_ROWS:
-                self._opponents.take_closed()
-                self._opponents.sweep()
+        if self._opponents.closed_rows > _MOST_OPPONENT_ROWS:
+            self._opponents.take_closed()
+            self._opponents.sweep()
         if self._collector.abandoned and not self._warned_of_vanishing:
             self._warned_of_vanishing = True
             logger.warning(
                 f"{self._collector.abandoned} agents of {learner.name} have long been silent without ending their "
                 "episodes, so their last steps are dropped. Call EndEpisode before an agent stops deciding."
             )
-        learner.advance(self._collector.steps - before)
+
+    def tally(self) -> Tally:
+        counts = self._collector.steps, self._opponents.steps, self._collector.closed_rows
+        self._collector.steps = self._opponents.steps = 0
+        visits, self._visits = self._visits, []
+        return Tally(*counts, visits, self.learner.statistics.unshared())
+
+    def hear(self, tallies: list[Tally]) -> None:
+        """Every host hears all tallies in the same order, so all keep the same counts, lessons and ratings."""
+        learner = self.learner
+        for tally in tallies:
+            learner.statistics.hear(tally.statistics)
+            for player, team, turn, sent in tally.visits:
+                endings = sent and Endings(Episodes(*sent[0]), *sent[1:])
+                self._league.record(learner, player, team, turn, endings)
+                if endings and not self._league.opponent(learner, team):
+                    self._record_episodes(endings)
+            if learner.pool:
+                learner.pool.counters.unswapped_steps += tally.opponent_steps
+        self._rows_elsewhere = sum(tally.closed_rows for tally in tallies) - self._collector.closed_rows
+        learner.advance(sum(tally.steps for tally in tallies))
+
+    def learn_if_due(self, timers: Timers) -> None:
+        if self._learning_is_due:
+            with timers("learn"):
+                self.learning.learn()
+            self._rows_elsewhere = 0
 
     def drop(self, player: int) -> None:
         self.quarantine.drop(player)
         self._collector.drop(player)
         self._opponents.drop(player)
+
+    @property
+    def _learning_is_due(self) -> bool:
+        return self.learning.due(self._collector.closed_rows + self._rows_elsewhere)
 
     def _set_aside(self, collector: Collector, report: TeamReport, choice: Any) -> tuple[TeamReport, Any]:
         """An agent whose new episode is spoiled may have ended a sound one, which recording will close."""

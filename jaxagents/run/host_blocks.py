@@ -1,34 +1,56 @@
 """Compiled calls on a store's rows. Their number varies, so they pass through blocks of a fixed shape."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxagents.algos.algorithm import Algorithm
-from jaxagents.algos.batch import Batch
+from jaxagents.algos.batch import Batch, pieces_of
 from jaxagents.algos.learning import LearnerState, Metrics, averaged, repeat_update
 from jaxagents.algos.returns import Scores
+from jaxagents.nets.normalizer import Normalizer
 from jaxagents.run.collector import Trajectories
 from jaxagents.run.compiled import call, pad
+from jaxagents.run.groups import NOBODY
 from jaxagents.run.learner import Learner
+from jaxagents.run.spread import Spread
 from jaxagents.run.store import Pieces, Store
 
 BLOCK_BYTES = 8 << 20
 _MOST_SCORED_ROWS, _MOST_SCORED_SEQUENCES = 512, 16
+_WIDTHS = 8  # How many a host's part of a minibatch can have, each with its own compilation.
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def _update_block(
-    algorithm: Algorithm, method: str, state: LearnerState, block: Batch, count: jax.Array, *given: Any
+    algorithm: Algorithm,
+    method: str,
+    spread: Spread,
+    columns: int | None,
+    state: LearnerState,
+    block: Batch,
+    count: jax.Array,
+    *given: Any,
 ) -> tuple[LearnerState, Metrics]:
-    def update(state: LearnerState, batch: Batch) -> tuple[LearnerState, Metrics]:
-        return getattr(algorithm, method)(state, batch, *given)
+    """Padding past the `columns` is cut off, so that any number of devices draws the same random numbers."""
 
-    return repeat_update(update, state, lambda index: jax.tree.map(lambda x: x[index], block), count)
+    def update(state: LearnerState, batch: Batch) -> tuple[LearnerState, Metrics]:
+        return getattr(algorithm, method)(state, spread.divided(pieces_of(batch, slice(columns))), *given)
+
+    return spread.whole(repeat_update(update, state, lambda index: jax.tree.map(lambda x: x[index], block), count))
+
+
+_merge = jax.jit(Normalizer.merge)
+
+
+class Share(NamedTuple):
+    """The pieces that all hosts have, and how many columns of each minibatch come from this one."""
+
+    total: int
+    columns: int
 
 
 class Blocks:
@@ -36,7 +58,7 @@ class Blocks:
 
     def __init__(self, learner: Learner, store: Store, minibatches: int) -> None:
         self._learner, self._algorithm, self._store = learner, learner.algorithm, store
-        self._usual_minibatches = minibatches
+        self._usual_minibatches, self._cluster, self._most_columns = minibatches, learner.cluster, 0
 
     @property
     def _width(self) -> int:
@@ -51,16 +73,24 @@ class Blocks:
         return max(1, min(fitting, self._usual_minibatches))
 
     def absorb(self, state: LearnerState, pieces: Pieces) -> LearnerState:
-        if self._store.holds_mates:
-            state = state.replace(
-                largest_group=jnp.maximum(state.largest_group, self._store.largest_group(pieces.rows))
-            )
-        if self._algorithm.actor.architecture.normalize:
-            for chosen in self._split(np.arange(len(pieces.rows))):
-                batch = self._gather(pieces, chosen, outcomes=False)
-                state = state.replace(policy=call(self._algorithm, "absorb", state.policy, batch))
-                jax.block_until_ready(state.policy.normalizer)
-        return state
+        """The new pieces of all hosts."""
+        if (store := self._store).holds_mates:
+            group, mates = np.max(self._cluster.gather([store.largest_group(pieces.rows), store.most_mates]), axis=0)
+            state = state.replace(largest_group=jnp.maximum(state.largest_group, group))
+            if mates > store.most_mates:
+                store.rows.widen("mates", mates, NOBODY)
+        if not self._algorithm.actor.architecture.normalize:
+            return state
+        common, apart = state.policy.normalizer, self._cluster.size > 1
+        policy = state.policy.replace(normalizer=common.emptied()) if apart else state.policy
+        for chosen in self._split(np.arange(len(pieces.rows))):
+            policy = call(self._algorithm, "absorb", policy, self._gather(pieces, chosen, outcomes=False))
+            jax.block_until_ready(policy.normalizer)
+        if apart:
+            leaves, structure = jax.tree.flatten(policy.normalizer)
+            parts = [jax.tree.unflatten(structure, each) for each in self._cluster.gather(leaves)]
+            policy = policy.replace(normalizer=functools.reduce(_merge, parts, common))
+        return state.replace(policy=policy)
 
     def score(self, state: LearnerState, pieces: Pieces) -> Scores:
         """[P, L] scores. The critic's memory is handed from each piece to the row that follows it.
@@ -90,20 +120,44 @@ class Blocks:
         paid = np.add.reduceat(scores.reward[pieces.valid], starts, dtype=np.float64)
         self._learner.record_rewards(trajectories.agent, paid, trajectories.begins, trajectories.ends)
 
+    def share(self, pieces: Pieces) -> Share:
+        """Hosts fill a minibatch in proportion to their pieces, so that its size does not depend on their number."""
+        counts, size = self._cluster.gather(len(pieces.rows)), self._learner.pace.pieces
+        total, step = sum(counts), -(-size // _WIDTHS)
+        filled = min(size, total) if self._algorithm.on_policy else size
+        columns = np.diff(np.cumsum([0, *counts]) * filled // max(total, 1)).tolist()
+        widest = min(size, -(-max(columns) // step) * step) if len(counts) > 1 else size
+        self._most_columns = max(self._most_columns, widest)
+        return Share(total, columns[self._cluster.index])
+
     def update(
-        self, state: LearnerState, order: np.ndarray, gather: Callable[[np.ndarray], Batch], method: str = "update"
+        self, state: LearnerState, pieces: Pieces, order: np.ndarray, targets: Any = None, method: str = "update"
     ) -> tuple[LearnerState, Metrics]:
-        """One gradient step for each row of `order` [steps, B], whose pieces `gather` fetches."""
-        given, size, sums = (self._learner.coefficients(), self._learner.demonstrations), self._minibatches, []
-        for start in range(0, len(order), size):
-            real = order[start : start + size]
-            block = jax.tree.map(lambda x: pad(x, size), gather(real))
-            state, block_sums = _update_block(self._algorithm, method, state, block, np.int32(len(real)), *given)
-            sums.append(jax.device_get(block_sums))  # Waiting here keeps one block in memory at a time.
-        return state, averaged(jax.tree.map(lambda *parts: sum(parts), *sums), len(order))
+        """One gradient step for each row of `order` [steps, this host's `share`]. The `targets` are [P, L]."""
+        learner, spread, size, sums = self._learner, self._learner.spread, self._minibatches, []
+        real = np.arange(spread.padded(self._most_columns)) < order.shape[1]
+        order = pad(order.T, len(real)).T
+        pieces, targets = jax.tree.map(lambda x: pad(x, max(1, len(x))), (pieces, targets))  # Padding reads the first.
+        static = self._algorithm, method, spread, self._most_columns if self._cluster.size == 1 else None
+        with self._cluster.collective():
+            state, *given = spread.replicate((state, learner.coefficients(), learner.demonstrations))
+            for chosen in np.split(order, range(size, len(order), size)):
+                block = self._store.gather(pieces, chosen, real, outcomes=self._algorithm.reads_outcomes)
+                block = block.replace(targets=jax.tree.map(lambda x, at=chosen: x[at].swapaxes(1, 2), targets))
+                block = spread.scatter(jax.tree.map(lambda x: pad(x, size), block))
+                state, block_sums = _update_block(*static, state, block, np.int32(len(chosen)), *given)
+                sums.append(jax.device_get(block_sums))  # Waiting here keeps one block in memory at a time.
+        return spread.local(state), averaged(jax.tree.map(lambda *parts: sum(parts), *sums), len(order))
+
+    def agreed(self, state: LearnerState) -> LearnerState:
+        """Every host clones for itself, and rounding that differs between devices would make them drift apart."""
+        if self._cluster.size == 1 or not self._algorithm.cloning:
+            return state
+        leaves, structure = jax.tree.flatten(state)
+        return jax.device_put(jax.tree.unflatten(structure, self._cluster.from_leader(lambda: leaves)))
 
     def _split(self, chosen: np.ndarray) -> list[np.ndarray]:
-        return np.split(chosen, range(self._width, len(chosen), self._width))
+        return [chosen[start : start + self._width] for start in range(0, len(chosen), self._width)]
 
     def _gather(self, pieces: Pieces, chosen: np.ndarray, *, outcomes: bool) -> Batch:
         real = np.arange(self._width) < len(chosen)

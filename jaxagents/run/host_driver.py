@@ -1,48 +1,81 @@
 """Training on any `Source`: answer whichever players are waiting, and learn when a buffer is full."""
 
 import collections
+import contextlib
+import dataclasses
+import time
 from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from jaxagents.env.source import Lost, Reply, Report, Source, difference, split_team
 from jaxagents.env.unity.channels import StatsAggregationMethod, StatsSideChannel
 from jaxagents.env.unity.side_channel import SideChannels
 from jaxagents.errors import ConfigError, UnityCommunicatorStoppedException, UnitySideChannelException
 from jaxagents.log import logger, worth_repeating
+from jaxagents.run.checkpoint import spec_from
 from jaxagents.run.collector import TeamReport
-from jaxagents.run.host_behavior import Chosen, HostBehavior
+from jaxagents.run.host_behavior import Chosen, HostBehavior, Tally
 from jaxagents.run.players import POLL_SECONDS, Restarts, engine_message
 from jaxagents.run.self_play import League
 from jaxagents.run.session import Session
 from jaxagents.specs import BehaviorSpec
 
 STALL_REPORTS = 5000  # Of each player.
+_MEETING_SECONDS = 0.1
+
+
+class News(NamedTuple):
+    """What one host brings to a meeting."""
+
+    stop: bool
+    teams: dict[str, tuple[dict[str, Any], int]]  # Those that are new to it, with their specs and numbers of agents.
+    turns: dict[int, int]  # Each player's reports so far, by its number among all.
+    tallies: dict[str, Tally]
 
 
 class HostDriver:
+    """Whatever changes a learner happens at a meeting of all hosts. One that is alone meets after every step."""
+
     def __init__(self, session: Session, source: Source, players: int = 1) -> None:
-        self._players = players
+        self._players, self._cluster = players, session.cluster
         self._session, self._source, self._timers = session, source, session.timers
         self._behaviors: dict[str, HostBehavior] = {}
         self._teams: dict[str, tuple[HostBehavior, int]] = {}  # By the name as the players spell it.
-        self._turns = collections.Counter[int]()
-        self._league = League(self._turns, session.saved_notes)
+        self._own_teams: set[str] = set()
+        self._turns, self._all_turns = collections.Counter[int](), collections.Counter[int]()
+        self._league = League(self._all_turns, session.saved_notes)
         # These players' next replies carry the environment parameters; and the order to reset.
         self._uninformed: set[int] = set()
         self._resetting: set[int] = set()
-        self._restarts, self._stopped = Restarts(session.settings.env_settings), False
+        self._restarts, self._stopping, self._over = Restarts(session.settings.env_settings), False, False
+        self._next_meeting = time.monotonic()
         self._heard: dict[HostBehavior, int] = {}  # After how many reports, unless it has stalled.
         self._stalled: set[HostBehavior] = set()
         self._stats, self._garbled = StatsSideChannel(), 0
         self._channels = SideChannels([self._stats])
 
     def run(self) -> None:
-        while not self._stopped and self._session.running():
-            with self._timers("environment"):
-                events = self._source.poll(POLL_SECONDS)
-            reports = [event for event in events if isinstance(event, Report)]
-            self._serve(reports)
-            for lost in (event for event in events if isinstance(event, Lost)):
-                self._recover(lost)
+        alone = self._cluster.size == 1
+        while not self._over:
+            self._stopping = self._stopping or not self._session.running()
+            if not self._stopping:
+                self._step(POLL_SECONDS if alone else max(0, self._next_meeting - time.monotonic()))
+            early = alone or self._stopping or any(behavior.full for behavior in self._behaviors.values())
+            if not self._over and (early or time.monotonic() >= self._next_meeting):
+                self._meet({})
+
+    def _step(self, timeout: float) -> None:
+        with self._timers("environment"):
+            events = self._source.poll(timeout)
+        reports = [event for event in events if isinstance(event, Report)]
+        if new := {team: s for report in reports for team, s in report.steps.items() if team not in self._own_teams}:
+            self._own_teams.update(new)
+            self._meet(
+                {team: self._players * max(len(deciding), len(ended)) for team, (deciding, ended) in new.items()}
+            )
+        self._serve(reports)
+        for lost in (event for event in events if isinstance(event, Lost)):
+            self._recover(lost)
 
     def _serve(self, reports: list[Report]) -> None:
         stale = self._resetting | self._uninformed
@@ -59,19 +92,8 @@ class HostDriver:
             for behavior in teams:
                 behavior.collect(teams[behavior], chosen[behavior])
             self._turns.update(report.player for report in reports)
-        for behavior in teams:
-            if behavior.learning.due:
-                with self._timers("learn"):
-                    behavior.learning.learn()
-        self._move_on()
-        for behavior in teams:
-            behavior.learner.save_if_due()
 
     def _sort(self, reports: list[Report]) -> dict[HostBehavior, list[TeamReport]]:
-        if new := {
-            team: steps for report in reports for team, steps in report.steps.items() if team not in self._teams
-        }:
-            self._meet({team: max(len(new[team][0]), len(new[team][1])) for team in sorted(new)})
         teams = collections.defaultdict(list)
         for report in reports:
             for name, steps in report.steps.items():
@@ -80,25 +102,53 @@ class HostDriver:
                 teams[behavior].append(behavior.quarantine.screen(TeamReport(report.player, team, *steps, turn)))
         return teams
 
-    def _meet(self, teams: dict[str, int]) -> None:
-        """`teams` gives the number of agents that one player reported of each."""
-        settings, agents = self._session.settings, collections.Counter[str]()
+    def _meet(self, agents: dict[str, int]) -> None:
+        """`agents` gives this host's number of them in each team that is new to it."""
+        behaviors, cluster = self._behaviors, self._cluster
+        teams = {team: (dataclasses.asdict(self._source.behavior_specs[team]), agents[team]) for team in agents}
+        turns = {cluster.number(player): count for player, count in self._turns.items()}
+        own = News(self._stopping, teams, turns, {name: behavior.tally() for name, behavior in behaviors.items()})
+        with self._timers("meet") if cluster.size > 1 else contextlib.nullcontext():
+            news = [News(*each) for each in cluster.gather(own)]
+        with self._timers("collect"):
+            for name, behavior in behaviors.items():
+                behavior.hear([Tally(*each.tallies[name]) for each in news])
+            for each in news:
+                dict.update(self._all_turns, each.turns)
+        if arrivals := [(team, spec_from(spec)) for each in news for team, (spec, _) in each.teams.items()]:
+            self._admit(sorted(arrivals, key=lambda arrival: arrival[0]), agents)
+        for behavior in behaviors.values():
+            behavior.learn_if_due(self._timers)
+        self._move_on()
+        for behavior in behaviors.values():
+            behavior.learner.save_if_due()
+        if stoppers := [host for host, each in enumerate(news) if each.stop]:
+            self._over = True
+            if not self._stopping and self._session.running():
+                logger.info(f"Process {stoppers[0]} is stopping, so this one stops too.")
+        self._next_meeting = time.monotonic() + _MEETING_SECONDS
+
+    def _admit(self, arrivals: list[tuple[str, BehaviorSpec]], own_agents: dict[str, int]) -> None:
+        settings, teams = self._session.settings, sorted({team for team, _ in arrivals} - set(self._teams))
         specs: dict[str, BehaviorSpec] = {name: behavior.learner.spec for name, behavior in self._behaviors.items()}
+        for team, spec in arrivals:
+            name = split_team(team)[0]
+            if change := difference(specs.setdefault(name, spec), spec, ("one team or process", "another")):
+                raise ConfigError(
+                    f"The teams of behavior {name!r} cannot share a policy: {change}. "
+                    "Give them different Behavior Names."
+                )
+        agents, met = dict.fromkeys(specs, 0), set(self._behaviors)
         for team in teams:
-            name, spec = split_team(team)[0], self._source.behavior_specs[team]
-            if name in specs:
-                if change := difference(specs[name], spec, ("one team", "another")):
-                    raise ConfigError(
-                        f"The teams of behavior {name!r} cannot share a policy: {change}. "
-                        "Give them different Behavior Names."
-                    )
-                if not (entry := settings.behaviors.get(name, settings.default_settings)) or not entry.self_play:
-                    logger.warning(
-                        f"Behavior {name!r} has several teams but no self_play, so all train one policy. "
-                        "'self_play: {}' turns it on."
-                    )
-            specs.setdefault(name, spec)
-            agents[name] += teams[team] * self._players
+            name = split_team(team)[0]
+            entry = settings.behaviors.get(name, settings.default_settings)
+            if name in met and not (entry and entry.self_play):
+                logger.warning(
+                    f"Behavior {name!r} has several teams but no self_play, so all train one policy. "
+                    "'self_play: {}' turns it on."
+                )
+            met.add(name)
+            agents[name] += own_agents.get(team, 0)
         if new := {name: spec for name, spec in specs.items() if name not in self._behaviors}:
             no_graphics = settings.engine_settings.no_graphics or settings.engine_settings.no_graphics_monitor
             for learner in self._session.admit(new, agents):
@@ -109,7 +159,8 @@ class HostDriver:
     def _reply(self, report: Report, chosen: dict[HostBehavior, Chosen]) -> Reply:
         player = report.player
         reset = report.fresh or player in self._resetting
-        parameters = self._session.curriculum.describe() if reset or player in self._uninformed else {}
+        informed = not reset and player not in self._uninformed
+        parameters = {} if informed else self._session.curriculum.describe(self._cluster.index)
         self._resetting.discard(player)
         self._uninformed.discard(player)
         if reset:
@@ -154,19 +205,20 @@ class HostDriver:
                 logger.warning(f"Player {report.player}: {error} The rest of that report's messages are skipped.")
         for tag, values in self._stats.get_and_reset_stats().items():
             for value, method in values:
-                if method is not StatsAggregationMethod.MOST_RECENT or report.player == 0:
+                if method is not StatsAggregationMethod.MOST_RECENT or self._cluster.number(report.player) == 0:
                     for behavior in self._heard:
-                        behavior.learner.statistics.add(tag, value, method, stale=stale)
+                        behavior.learner.statistics.observe(tag, value, method, stale=stale)
 
     def _recover(self, lost: Lost) -> None:
         self._drop(lost.player)
-        if self._stopped or isinstance(lost.error, UnityCommunicatorStoppedException):
+        who = f"Player {self._cluster.number(lost.player)}"
+        if self._stopping or isinstance(lost.error, UnityCommunicatorStoppedException):
             logger.info(f"{lost.error} Ending the run.")
-            self._stopped = True
+            self._stopping = True
         elif limit := self._restarts.claim(lost.player):
-            refusal = f"Player {lost.player} may not be restarted again: {limit}. -1 lifts that, and --resume goes on."
+            refusal = f"{who} may not be restarted again: {limit}. -1 lifts that, and --resume goes on."
             raise type(lost.error)(f"{lost.error}\n{refusal}")
         elif self._source.replace(lost.player):
-            logger.warning(f"{lost.error}\nPlayer {lost.player} is being replaced, and its open episodes are dropped.")
+            logger.warning(f"{lost.error}\n{who} is being replaced, and its open episodes are dropped.")
         else:
             raise lost.error

@@ -1,6 +1,7 @@
 """One behavior in one run: its state, its step count, and what is due at which step. Both drivers use it."""
 
 import collections
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -32,6 +33,7 @@ from jaxagents.run.checkpoint import (
     Checkpoint,
     to_arrays,
 )
+from jaxagents.run.cluster import Cluster
 from jaxagents.run.collector import Episodes
 from jaxagents.run.compiled import call_once
 from jaxagents.run.curriculum import Curriculum, Standing
@@ -39,6 +41,7 @@ from jaxagents.run.divergence import DivergenceWatch
 from jaxagents.run.episode_sums import EpisodeSums
 from jaxagents.run.folder import write_atomically
 from jaxagents.run.pool import Pool
+from jaxagents.run.spread import Spread
 from jaxagents.run.tensorboard import EventFile
 from jaxagents.run.timers import Timers
 from jaxagents.specs import BehaviorSpec
@@ -55,7 +58,10 @@ class Learner:
         run: RunSettings,
         timers: Timers,
         curriculum: Curriculum,
+        cluster: Cluster,
+        spread: Spread,
     ) -> None:
+        self.cluster, self.spread = cluster, spread
         self.name, self.spec, self.settings, self._curriculum = name, spec, settings, curriculum
         self.algorithm, self._schedule, self.pace = assemble(name, spec, settings)
         self._seed, self._timers = run.env_settings.seed, timers
@@ -63,11 +69,14 @@ class Learner:
         self.step, self.gradient_steps, self._earlier_reward = 0, 0, None
         require_room_for_networks(name, call_once.eval_shape(self.algorithm, "init", self.key("init")))
         fresh, flags = call_once(self.algorithm, "init", self.key("init")), run.checkpoint_settings
-        state, resumed, self._imported = start.starting_point(name, self.algorithm.actor, fresh, settings, flags)
+        find = functools.partial(start.starting_point, name, self.algorithm.actor, fresh, settings, flags)
+        state, resumed, self._imported = start.shared_start(cluster, find, self.algorithm.actor, fresh)
+        self.saves = cluster.leads and not self.inference
+        self._events: EventFile | None = None
         self.state: LearnerState = jax.device_put(state)
         self._watch, reached = DivergenceWatch(name, self.state), resumed.notes.get(ON_TARGET) if resumed else None
         self._on_target: float | None = reached if self._meets_target(reached) else None
-        earlier = earlier_best(self.folder.best(name)) if resumed and not self.inference else None
+        earlier = earlier_best(self.folder.best(name)) if resumed and self.saves else None
         self._best = Best(settings.return_window, earlier)
         if resumed:
             self.step, self.gradient_steps, self._earlier_reward = resumed.step, resumed.gradient_steps, resumed.reward
@@ -92,13 +101,19 @@ class Learner:
         self.also_save: Callable[[], None] = lambda: None
 
     def open(self) -> None:
+        """On the leader."""
         self._events = EventFile(self.folder.behavior(self.name), self.step)
         self._events.write_text(self.step, "Hyperparameters", dump_yaml(self.settings.model_dump()))
         if not (self.inference or self.folder.latest(self.name).exists()):  # So that it can be resumed from any moment.
             write_atomically(self.folder.latest(self.name), self._checkpoint(self.now, None, self._notes()).to_bytes())
 
     def close(self) -> None:
-        self._events.close()
+        if self._events:
+            self._events.close()
+
+    def own(self, purpose: str) -> str:
+        """For random numbers that should differ between hosts."""
+        return f"{purpose} {self.cluster.index}" if self.cluster.index else purpose
 
     def generator(self, purpose: str) -> np.random.Generator:
         return seeds.generator_for(self._seed, self.name, purpose, self.step)
@@ -147,7 +162,7 @@ class Learner:
         if self.scored_streams:
             totals = self._reward_sums.add(agents, paid, begins, ends)
             for stream in self.scored_streams:
-                self.statistics.add(
+                self.statistics.observe(
                     f"Policy/{stream.capitalize()} Reward", totals[:, self.algorithm.streams.index(stream)]
                 )
 
@@ -176,9 +191,9 @@ class Learner:
             self.save()
 
     def save(self) -> None:
-        """Writes a checkpoint and a model, and any new best, unless the run is inference."""
+        """Writes a checkpoint and a model, and any new best, on the leader and unless the run is inference."""
         notes = self._notes()
-        if self.inference or self._written == (self.step, self.gradient_steps, notes):
+        if not self.saves or self._written == (self.step, self.gradient_steps, notes):
             return
         with self._timers("checkpoint"):
             reward = float(np.mean(self._latest_returns)) if self._latest_returns else self._earlier_reward
@@ -237,7 +252,8 @@ class Learner:
         for parameter, lesson in self._curriculum.lessons.items():
             self.statistics.add(f"Environment/Lesson Number/{parameter}", lesson)
         summary, training = self.statistics.take(), self._trains_at(step)
-        self._events.write_summary(step, summary)
+        if self._events:
+            self._events.write_summary(step, summary)
         logger.info(statistics.summary_line(self.name, step, self._timers.elapsed, summary, training))
         self._curriculum.report(self.name, summary)
         self.announce(statistics.Summary(self.name, step, {tag: each.scalar for tag, each in summary.items()}))

@@ -28,32 +28,33 @@ class ReplayLearning:
 
     def __init__(self, learner: Learner, collector: Collector) -> None:
         self._learner, self._collector, pace = learner, collector, learner.pace
-        self._blocks, self._generator = Blocks(learner, collector.store, _USUAL_BURST), learner.generator("sample")
-        self.replay = Replay(collector.store, pace.buffer_size, pace.sequence_length)
+        self._blocks = Blocks(learner, collector.store, _USUAL_BURST)
+        self._generator = learner.generator(learner.own("sample"))
+        self.replay = Replay(collector.store, pace.buffer_size // learner.cluster.size, pace.sequence_length)
         self._origin = learner.step + pace.buffer_init_steps  # The step from which updates are owed.
         self._paces = pace.paces(learner.algorithm)
         self._taken = dict.fromkeys(self._paces, 0)
         path = learner.folder.replay(learner.name)
-        if learner.step and learner.training:
+        if learner.step and learner.training and learner.cluster.leads:
             if pace.save_replay_buffer and path.exists():
                 self.replay.load(path)
                 self._origin = max(learner.step, pace.buffer_init_steps)
                 logger.info(f"Loaded {self.replay.pieces.valid.sum()} steps of replay from {path}.")
             else:
                 warn_of_lost_replay(learner.name)
+        self._origin = learner.cluster.gather(self._origin)[0]
         if pace.save_replay_buffer and learner.training:
             learner.also_save = functools.partial(self.replay.save, path)
 
-    @property
-    def due(self) -> bool:
-        return self._collector.closed_rows > (0 if self._learner.training else self._learner.pace.buffer_size // 10)
+    def due(self, closed_rows: int) -> bool:
+        return closed_rows > (0 if self._learner.training else self._learner.pace.buffer_size // 10)
 
     def learn(self) -> None:
         learner, trajectories, new = self._learner, self._collector.closed, self._collector.take_closed()
         if learner.training:
             learner.state = self._blocks.absorb(learner.state, new)
             # Only for the memories that scoring leaves in the store, and for statistics.
-            if self._collector.store.memory_size or learner.scored_streams:
+            if len(new.rows) and (self._collector.store.memory_size or learner.scored_streams):
                 self._blocks.record_rewards(trajectories, new, self._blocks.score(learner.state, new))
         if not learner.training or self.replay.add(new):
             self._collector.sweep(self.replay.rows_in_use())
@@ -62,12 +63,12 @@ class ReplayLearning:
 
     def _catch_up(self, pieces: Pieces) -> None:
         learner, pace, steps = self._learner, self._learner.pace, self._learner.step - self._origin
-        if not (self._taken["update"] or len(pieces.rows) >= pace.pieces or steps >= pace.batch_size):
+        share = self._blocks.share(pieces)
+        if not (self._taken["update"] or share.total >= pace.pieces or steps >= pace.batch_size):
             return
-        gather = functools.partial(self._collector.store.gather, pieces, outcomes=True)
         for method, steps_per_update in self._paces.items():
             if (owed := math.ceil(steps / steps_per_update) - 1 - self._taken[method]) > 0:
                 self._taken[method] += owed
-                order = self._generator.integers(len(pieces.rows), size=(owed, pace.pieces))
-                state, metrics = self._blocks.update(learner.state, order, gather, method)
-                learner.record_update(state, metrics, owed if method == "update" else 0)
+                order = self._generator.integers(max(1, len(pieces.rows)), size=(owed, share.columns))
+                state, metrics = self._blocks.update(learner.state, pieces, order, method=method)
+                learner.record_update(self._blocks.agreed(state), metrics, owed if method == "update" else 0)

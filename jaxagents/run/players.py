@@ -12,6 +12,7 @@ from jaxagents.env.unity.launcher import Launch, find_executable
 from jaxagents.env.unity.protocol import BASE_PORT, EDITOR_PORT
 from jaxagents.env.unity.side_channel import SideChannels
 from jaxagents.errors import UnityEnvironmentException
+from jaxagents.run.cluster import Cluster
 
 BUILTIN, PLAYER, GYM = "builtin:", "player:", "gym:"
 POLL_SECONDS = 0.2  # How long Ctrl-C can go unnoticed while no player answers.
@@ -36,7 +37,7 @@ def player_command(env_path: str) -> tuple[str, ...]:
         raise UnityEnvironmentException(f"{error}{hint}") from None
 
 
-def launches(settings: RunSettings, log_folder: Path | None, *, port_typed: bool) -> list[Launch]:
+def launches(settings: RunSettings, log_folder: Path | None, cluster: Cluster, *, port_typed: bool) -> list[Launch]:
     """Configs that a run wrote all hold the default `base_port`. So that chooses nothing, and the Editor's is typed."""
     env, engine = settings.env_settings, settings.engine_settings
     command = player_command(env.env_path) if env.env_path else None
@@ -45,8 +46,9 @@ def launches(settings: RunSettings, log_folder: Path | None, *, port_typed: bool
         Launch(
             command,
             port=EDITOR_PORT if editor and not port_typed else env.base_port + worker,
-            worker_id=worker,
-            seed=env.seed + worker,
+            worker_id=cluster.number(worker),
+            seed=env.seed + cluster.number(worker),
+            seed_step=cluster.size * env.num_envs,
             num_areas=env.num_areas,
             no_graphics=engine.no_graphics or (engine.no_graphics_monitor and worker > 0),
             arguments=tuple(env.env_args or ()),

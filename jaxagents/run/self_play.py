@@ -11,7 +11,7 @@ from jaxagents.log import logger
 from jaxagents.nets.actor import Policy
 from jaxagents.run import statistics
 from jaxagents.run.checkpoint import POOL
-from jaxagents.run.collector import Endings, TeamReport
+from jaxagents.run.collector import Endings
 from jaxagents.run.elo import Lineups, ResultWatch, rate_game
 from jaxagents.run.learner import Learner
 from jaxagents.run.pool import Counters, Pool, Snapshot
@@ -56,18 +56,18 @@ class League:
         snapshot = self._opponents.get((learner, team))
         return snapshot.policy if snapshot else None
 
-    def record(self, learner: Learner, report: TeamReport, endings: Endings | None) -> None:
+    def record(self, learner: Learner, player: int, team: int, turn: int, endings: Endings | None) -> None:
         """Rates a game once for each learning agent that is there at its true end."""
-        learning = report.team == self._learning
+        learning = team == self._learning
         if learner.pool and learning:
             self._last_heard = self._turns.total()
         if not learner.pool or not endings:
             return
         decided = endings.group_ended & ~endings.interrupted
-        self._results.see(report.team, endings.final_reward[decided], int(endings.interrupted.sum()))
+        self._results.see(team, endings.final_reward[decided], int(endings.interrupted.sum()))
         if learning:
             for first_turn, reward in zip(endings.first_turn[decided], endings.final_reward[decided], strict=True):
-                opponents = self._lineups[learner].shares(report.player, int(first_turn), report.turn)
+                opponents = self._lineups[learner].shares(player, int(first_turn), turn)
                 rate_game(learner.pool.rating, opponents, reward)
                 learner.statistics.add(statistics.ELO, learner.pool.rating.elo)
 

@@ -15,12 +15,14 @@ from jaxagents.errors import ConfigError
 from jaxagents.log import logger
 from jaxagents.run import registry, saving, start
 from jaxagents.run.budget import Demand, require_room
-from jaxagents.run.checkpoint import LESSONS
+from jaxagents.run.checkpoint import LESSONS, checksum, to_arrays
+from jaxagents.run.cluster import Cluster
 from jaxagents.run.curriculum import Curriculum
 from jaxagents.run.demonstrations import load_demonstrations
 from jaxagents.run.folder import remove, write_atomically
 from jaxagents.run.learner import Learner
 from jaxagents.run.progress import ProgressBars
+from jaxagents.run.spread import Spread
 from jaxagents.run.statistics import Callback, Summary
 from jaxagents.run.stop_request import StopRequest
 from jaxagents.run.timers import Timers
@@ -31,10 +33,18 @@ from jaxagents.version import __version__
 class Session:
     """Holds the learners. As a context manager it turns Ctrl-C into a request to stop, and saves on any exit."""
 
-    def __init__(self, settings: RunSettings, callbacks: Iterable[Callback] = ()) -> None:
+    def __init__(
+        self,
+        settings: RunSettings,
+        callbacks: Iterable[Callback] = (),
+        cluster: Cluster | None = None,
+        spread: Spread | None = None,
+    ) -> None:
+        self.cluster, self._spread = cluster or Cluster(), spread or Spread()
         self._callbacks, self._satisfied = [*registry.CALLBACKS.values(), *callbacks], False
         self.settings, self.folder = settings, start.run_folder(settings.checkpoint_settings)
-        self.saved_notes = saving.saved_notes(self.folder) if settings.checkpoint_settings.resume else []
+        resumes = settings.checkpoint_settings.resume
+        self.saved_notes = self.cluster.from_leader(lambda: saving.saved_notes(self.folder)) if resumes else []
         self.curriculum = Curriculum(settings, [notes.get(LESSONS, {}) for notes in self.saved_notes])
         self.learners: dict[str, Learner] = {}
         self._demands: list[Demand] = []
@@ -43,7 +53,8 @@ class Session:
         self._bars, self._cleanup = ProgressBars(), contextlib.ExitStack()
 
     def __enter__(self) -> Self:
-        if self.folder.logs.is_dir():  # Before a player can overwrite a log. Otherwise, once there is cause to write.
+        # Before a player can overwrite a log. Otherwise, once there is cause to write.
+        if self.cluster.leads and self.folder.logs.is_dir():
             self._claim_folder()
         self._cleanup.enter_context(self.stop)
         return self
@@ -58,6 +69,9 @@ class Session:
             elif learner.missed_target and not failure:
                 window = learner.settings.return_window
                 logger.info(f"{name} has not reached target_return over a whole return_window of {window} episodes.")
+            if self.cluster.size > 1 and not failure:
+                fingerprint = checksum(to_arrays(learner.state))
+                logger.info(f"{name} ends with state {fingerprint:08x}, which should be the same in every process.")
 
     def running(self) -> bool:
         """Whether to take another step. It also brings the progress bars up to date."""
@@ -75,21 +89,20 @@ class Session:
         """Makes learners for behaviors that appear together, with so many agents, if any. A refusal writes nothing."""
         scene = [*self.learners, *specs]
         with self.timers("setup"):
-            new = [
-                Learner(name, spec, self._settings_of(name, scene), self.settings, self.timers, self.curriculum)
-                for name, spec in specs.items()
-            ]
+            shared = self.settings, self.timers, self.curriculum, self.cluster, self._spread
+            new = [Learner(name, spec, self._settings_of(name, scene), *shared) for name, spec in specs.items()]
             for learner in (learner for learner in new if learner.training and learner.name in agents):
                 sizes = learner.pace, learner.settings.max_steps, agents[learner.name]
                 self._demands.append(Demand(learner.name, learner.algorithm, *sizes))
                 order = self.settings.env_settings.float_image_order
                 learner.demonstrations = load_demonstrations(learner.name, learner.spec, learner.settings, order)
             require_room(self._demands, on_device)
-            if not self.learners:
+            if self.cluster.leads and not self.learners:
                 self._open_folder()
             for learner in new:
-                learner.announce = self._announce
-                learner.open()
+                if self.cluster.leads:
+                    learner.announce = self._announce
+                    learner.open()
                 self._cleanup.callback(learner.close)
                 self._cleanup.callback(learner.save)
                 self.learners[learner.name] = learner
@@ -140,8 +153,8 @@ class Session:
             for path in files:
                 remove(path)
         if not (flags.inference and self.folder.configuration.exists()):
-            resolved = self.settings.model_dump()
-            # These were meant for one sitting: reusing the file must not replace or resume a run unasked.
+            resolved = self.settings.model_dump(exclude={"scale_settings"})
+            # These were meant for one sitting: reusing the file must not join, replace or resume a run unasked.
             resolved["checkpoint_settings"] |= {"force": False, "resume": False, "inference": False}
             header = f"# Resolved by jaxagents {__version__}. Configuration format 1.\n"
             write_atomically(self.folder.configuration, (header + dump_yaml(resolved)).encode())

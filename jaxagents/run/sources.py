@@ -20,6 +20,7 @@ from jaxagents.env.unity.source import UnitySource
 from jaxagents.errors import ConfigError
 from jaxagents.log import logger
 from jaxagents.run import players
+from jaxagents.run.cluster import Cluster
 from jaxagents.run.demonstrations import demo_paths
 
 _RESTART_FLAGS = {key for key in FLAGS if "restarts" in key}
@@ -79,17 +80,20 @@ def mention_unused(settings: RunSettings, env: Given, typed: set[str]) -> None:
 
 
 @contextlib.contextmanager
-def open_source(settings: RunSettings, env: Given, typed: set[str], logs: Path | None) -> Iterator[Source]:
-    asked = settings.env_settings
+def open_source(
+    settings: RunSettings, env: Given, typed: set[str], logs: Path | None, cluster: Cluster | None = None
+) -> Iterator[Source]:
+    asked, cluster = settings.env_settings, cluster or Cluster()
+    seed = asked.seed + cluster.index
     with contextlib.ExitStack() as opened:
         if scene := builtin_scene(settings, env):
-            env = BuiltinEnvironment(scene.task, asked.seed, scene.num_areas)
+            env = BuiltinEnvironment(scene.task, seed, scene.num_areas)
         elif env is None and (name := asked.env_path or "").startswith(players.GYM):
             env = opened.enter_context(adapters.make(name.removeprefix(players.GYM), asked.num_envs * asked.num_areas))
         if isinstance(env, BaseEnv):
-            yield BaseEnvSource(env, asked.seed)
+            yield BaseEnvSource(env, seed)
         else:
-            launches = players.launches(settings, logs, port_typed="base_port" in typed)
+            launches = players.launches(settings, logs, cluster, port_typed="base_port" in typed)
             yield opened.enter_context(contextlib.closing(UnitySource(launches, asked.timeout_wait)))
 
 

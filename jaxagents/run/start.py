@@ -1,8 +1,10 @@
 """Where a run and its behaviors start from: nothing, their own checkpoints, or another run's."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import jax
 
 from jaxagents.algos.algorithm import CLONING
 from jaxagents.algos.learning import LearnerState
@@ -14,6 +16,7 @@ from jaxagents.export.importing import from_onnx
 from jaxagents.log import logger
 from jaxagents.nets.actor import Actor
 from jaxagents.run.checkpoint import IMPORTED, POOL, SIGNALS, TRAINER, Checkpoint, DamagedCheckpoint, to_arrays
+from jaxagents.run.cluster import Cluster
 from jaxagents.run.folder import (
     CHECKPOINT_SUFFIX,
     LATEST,
@@ -138,6 +141,18 @@ def starting_point(
         others = f" The run holds: {', '.join(behaviors_in(folder.path))}." * settings.resume
         logger.warning(f"Nothing was loaded for behavior {name!r}, so it starts from random weights.{others}")
     return Start(fresh)
+
+
+def shared_start(cluster: Cluster, find: Callable[[], Start], actor: Actor, fresh: LearnerState) -> Start:
+    """What the leader can `find` in its files, on every host."""
+
+    def packed() -> tuple[Any, ...]:
+        state, resumed, imported = find()
+        return jax.tree.leaves(state), resumed and resumed._asdict() | {"actor": None}, imported
+
+    leaves, resumed, imported = cluster.from_leader(packed)
+    state = jax.tree.unflatten(jax.tree.structure(fresh), leaves)
+    return Start(state, resumed and Checkpoint(**resumed | {"actor": actor}), imported)
 
 
 def _newest_whole(paths: list[Path]) -> tuple[Path, Checkpoint]:

@@ -1,7 +1,7 @@
 """Values that gather between two summaries, and the console's line for a summary."""
 
 import collections
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -50,6 +50,19 @@ class Statistics:
         self._windows = windows
         self._values: dict[str, list[Any]] = {}
         self._methods: dict[str, Method] = {}
+        self._unshared: list[tuple[str, Any, Method, bool]] = []
+
+    def observe(self, tag: str, values: Any, method: Method = Method.AVERAGE, *, stale: bool = False) -> None:
+        """What only this host has seen. It counts once `unshared` has given it to every host's `hear`."""
+        self._unshared.append((tag, values, method, stale))
+
+    def unshared(self) -> list[tuple[str, Any, Method, bool]]:
+        observed, self._unshared = self._unshared, []
+        return observed
+
+    def hear(self, observed: Iterable[tuple[str, Any, Method, bool]]) -> None:
+        for tag, values, method, stale in observed:
+            self.add(tag, values, Method(method), stale=stale)
 
     def add(self, tag: str, values: Any, method: Method = Method.AVERAGE, *, stale: bool = False) -> None:
         """Adds a number, or an array of them. Those from before the current lessons are `stale`, and end none."""

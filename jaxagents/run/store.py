@@ -57,9 +57,13 @@ class Store:
         return cls(actor.spec, actor.architecture.memory_size, algorithm.critic_memory_size, algorithm.sees_mates)
 
     @property
+    def most_mates(self) -> int:
+        return self.rows["mates"].shape[1] if self.holds_mates else 0
+
+    @property
     def gathered_bytes(self) -> int:
         """About what one row takes in a batch, with its mates."""
-        return self.rows.row_bytes * (1 + self.rows["mates"].shape[1] if self.holds_mates else 1)
+        return self.rows.row_bytes * (1 + self.most_mates)
 
     def add(self, obs: Sequence[np.ndarray]) -> np.ndarray:
         rows = self.rows.allocate(len(obs[0]))
@@ -78,15 +82,15 @@ class Store:
             self.rows[name][rows] = outcome[name]
 
     def set_mates(self, rows: np.ndarray, mates: np.ndarray) -> None:
-        if (width := mates.shape[1]) > self.rows["mates"].shape[1]:  # Each width is compiled anew, so grow in leaps.
-            self.rows.widen("mates", power_of_two(width) if self.rows["mates"].shape[1] > 3 else width, NOBODY)
+        if (width := mates.shape[1]) > self.most_mates:  # Each width is compiled anew, so grow in leaps.
+            self.rows.widen("mates", power_of_two(width) if self.most_mates > 3 else width, NOBODY)
         self.rows["mates"][rows] = NOBODY
         self.rows["mates"][rows, : mates.shape[1]] = mates
 
     def largest_group(self, rows: np.ndarray) -> int:
         """At `rows`, and at the observations after them."""
         mates = self.rows["mates"][np.append(rows, self.rows["next"][rows])]
-        return 1 + int((mates != NOBODY).sum(axis=1).max())
+        return 1 + int((mates != NOBODY).sum(axis=1).max(initial=0))
 
     def keep_only(self, rows: np.ndarray) -> None:
         """Frees all but `rows` and their mates."""

@@ -22,7 +22,15 @@ CAUSES = {
     "yaml_syntax_error": ":47: .*merge conflict",
 }
 DEPRECATED = {"framework", "encoding_size", "train_model"}
-OURS = {"activation", "max_grad_norm", "float_image_order", "statistic", "target_return", "return_window"}
+OURS = {
+    "scale_settings",
+    "activation",
+    "max_grad_norm",
+    "float_image_order",
+    "statistic",
+    "target_return",
+    "return_window",
+}
 
 
 @pytest.fixture(scope="module")

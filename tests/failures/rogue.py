@@ -81,7 +81,7 @@ class Player:
 def _build(arguments):
     """The plan gives, by seed, a turn and a fault; under "any", the chance of a crash or a hang in each turn."""
     plan, log = json.loads(arguments["--plan"]), Path(arguments["-logFile"])
-    player = Player(arguments["--mlagents-port"]).greet()
+    player = Player(arguments["--mlagents-port"], plan.get("name", "Echo"), plan.get("agents", 8)).greet()
     turn, fault = plan.get(str(player.seed), (-1, None))
     player.size += fault == "change"
     log.write_text(f"Started with seed {player.seed}\n")

@@ -32,9 +32,9 @@ def config(**entry):
     return {"default_settings": usual | entry}
 
 
-def build(plan=None):
+def build(plan=None, name="Game"):
     words = [sys.executable, rogue.__file__, "--plan", json.dumps(plan or {})]
-    return script("Game.x86_64", f'exec {shlex.join(words)} "$@"')
+    return script(f"{name}.x86_64", f'exec {shlex.join(words)} "$@"')
 
 
 def train_with(port, play, entry=(), **flags):
@@ -47,8 +47,9 @@ def train_with(port, play, entry=(), **flags):
 @contextlib.contextmanager
 def trainer(*flags, settings=None, ulimit=None, **options):
     """In a process of its own, with both streams in one pipe."""
-    Path("c.yaml").write_text(settings if isinstance(settings, str) else yaml.safe_dump(settings or config()))
-    command = [sys.executable, "-m", "jaxagents.train", "c.yaml", *map(str, flags)]
+    path = Path(f"config-{len(list(Path().glob('config-*')))}.yaml")
+    path.write_text(settings if isinstance(settings, str) else yaml.safe_dump(settings or config()))
+    command = [sys.executable, "-m", "jaxagents.train", path, *map(str, flags)]
     if ulimit:
         command = ["sh", "-c", f'ulimit {ulimit} && exec "$@"', "sh", *command]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options

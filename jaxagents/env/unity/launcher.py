@@ -19,6 +19,7 @@ class Launch:
     port: int
     worker_id: int = 0
     seed: int = 0
+    seed_step: int = 1  # To its replacement's seed, which no other player may have.
     num_areas: int = 1
     no_graphics: bool = False
     arguments: tuple[str, ...] = ()

@@ -19,7 +19,7 @@ class UnitySource:
         self.behavior_specs: dict[str, BehaviorSpec] = {}
         self.connections: dict[int, Connection] = {}
         self._lost: dict[int, Connection] = {}
-        self._timeout, self._count = timeout, len(launches)
+        self._timeout = timeout
         self._requests: queue.SimpleQueue[tuple[Connection, bytes]] = queue.SimpleQueue()
         try:
             for player, launch in enumerate(launches):
@@ -58,7 +58,7 @@ class UnitySource:
             return False
         if not (lost.launch.command or any(each.hello for each in self.connections.values())):
             return False  # The user's players can come back only while another keeps the run going.
-        self._connect(player, dataclasses.replace(lost.launch, seed=lost.launch.seed + self._count))
+        self._connect(player, dataclasses.replace(lost.launch, seed=lost.launch.seed + lost.launch.seed_step))
         return True
 
     def close(self) -> None:

@@ -1,0 +1,162 @@
+"""The hosts of one run, and what they tell each other. A run on one machine is a cluster of one."""
+
+import contextlib
+import enum
+import functools
+import socket
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import jax
+import msgpack
+import numpy as np
+from jax.experimental import multihost_utils
+
+from jaxagents.config.settings import ScaleSettings
+from jaxagents.errors import ConfigError, HostLost, JaxAgentsError
+from jaxagents.log import logger
+from jaxagents.run.compiled import power_of_two
+
+Message = TypeVar("Message")
+_PATIENCE_SECONDS = 30  # After so long without a heartbeat, JAX itself ends every process.
+_USUAL_BYTES, _LENGTH_BYTES = 16 << 10, 8
+
+
+class Cluster:
+    """Every host must make the same calls in the same order."""
+
+    def __init__(self, index: int = 0, size: int = 1) -> None:
+        self.index, self.size, self.leads = index, size, index == 0
+        self._in_step = True  # Whether the next thing that the others do together is to `gather`.
+
+    def number(self, own: int) -> int:
+        """What this host counts as its nth player, among those of all hosts."""
+        return own * self.size + self.index
+
+    def gather(self, message: Message) -> list[Message]:
+        """Every host's message, in their order. It may nest arrays, numbers and text. Tuples arrive as lists."""
+        if self.size == 1:
+            return [message]
+        messages, failures = zip(*self._exchange([message, None]), strict=True)
+        for host, failure in enumerate(failures):
+            if failure:
+                self._in_step = False
+                raise JaxAgentsError(f"Process {host} has failed, so all stop. {failure}")
+        return list(messages)
+
+    def from_leader(self, make: Callable[[], Message]) -> Message:
+        """Only the leader calls `make`, so only it needs the run's files."""
+        return self.gather(make() if self.leads else None)[0]  # type: ignore[return-value]
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """Around a whole run. A host that fails tells the others why, and none leaves before all have saved."""
+        try:
+            yield
+        except BaseException as error:
+            if self.size > 1 and self._in_step:
+                with contextlib.suppress(HostLost):
+                    self._exchange([None, str(error) or type(error).__name__])
+            raise
+        self.gather(None)
+
+    @contextlib.contextmanager
+    def collective(self) -> Iterator[None]:
+        """Around a computation in which the other hosts take part."""
+        self._in_step = False
+        try:
+            yield
+        except (jax.errors.JaxRuntimeError, ValueError) as error:
+            if self.size == 1 or not any(word in str(error).lower() for word in ("gloo", "nccl")):
+                raise
+            logger.debug(error)
+            raise HostLost("Another process of this run has gone. Mend its cause, and then use --resume.") from None
+        self._in_step = True
+
+    def _exchange(self, message: Any) -> list[Any]:
+        """In one round if all are short, and in few enough sizes that each is soon compiled."""
+        data = msgpack.packb(message, default=_pack)
+        data, size = len(data).to_bytes(_LENGTH_BYTES) + data, _USUAL_BYTES
+        while True:
+            with self.collective():
+                rows = multihost_utils.process_allgather(np.frombuffer(data[:size].ljust(size), np.uint8))
+            ends = [_LENGTH_BYTES + int.from_bytes(row[:_LENGTH_BYTES].tobytes()) for row in rows]
+            if max(ends) <= size:
+                return [_unpack(row[_LENGTH_BYTES:end].tobytes()) for row, end in zip(rows, ends, strict=True)]
+            size = power_of_two(max(ends))
+
+
+def join(settings: ScaleSettings) -> Cluster:
+    """Waits for the other hosts, if the settings name any. This must come before JAX's first computation."""
+    if not (settings.coordinator or settings.distributed):
+        return Cluster()
+    if not jax.distributed.is_initialized():
+        _initialize(settings)
+    return Cluster(jax.process_index(), jax.process_count())
+
+
+def _initialize(settings: ScaleSettings) -> None:
+    logger.info(f"Waiting for the other processes{f' at {settings.coordinator}' * bool(settings.coordinator)}.")
+    jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM for itself.
+    own_address = settings.coordinator and _address_towards(settings.coordinator, listens=settings.process_id == 0)
+    try:
+        jax.distributed.initialize(
+            settings.coordinator,
+            settings.num_processes,
+            settings.process_id,
+            coordinator_bind_address=settings.coordinator,
+            heartbeat_timeout_seconds=_PATIENCE_SECONDS,
+            shutdown_timeout_seconds=_PATIENCE_SECONDS,
+        )
+    except ValueError as error:
+        raise ConfigError(
+            f"JAX finds no cluster here ({error}) Give --coordinator HOST:PORT, --num-processes and --process-id."
+        ) from None
+    except RuntimeError as error:
+        raise ConfigError(f"Cannot join the other processes: {error}") from None
+    with _cpu_collectives_at(own_address) if own_address else contextlib.nullcontext():
+        jax.devices()
+
+
+def _address_towards(coordinator: str, *, listens: bool) -> str:
+    """This machine's address on the network that leads to the coordinator. Connecting a UDP socket sends nothing."""
+    host, _, port = coordinator.rpartition(":")
+    try:
+        family, *_, address = socket.getaddrinfo(host.strip("[]"), int(port), type=socket.SOCK_DGRAM)[0]
+        if listens:  # JAX would crash.
+            socket.create_server(address, family=family).close()
+        with socket.socket(family, socket.SOCK_DGRAM) as probe:
+            probe.connect(address)
+            return str(probe.getsockname()[0])
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot use --coordinator {coordinator}: {error.strerror}. Give a free port at process 0's own address."
+        ) from None
+
+
+@contextlib.contextmanager
+def _cpu_collectives_at(address: str) -> Iterator[None]:
+    """JAX has no setting for this. Gloo would listen wherever the machine's name leads, loopback or public."""
+    from jaxlib import _jax
+
+    make = _jax.make_gloo_tcp_collectives
+    _jax.make_gloo_tcp_collectives = functools.partial(make, hostname=address)
+    try:
+        yield
+    finally:
+        _jax.make_gloo_tcp_collectives = make
+
+
+def _pack(value: Any) -> Any:
+    if isinstance(value, enum.Enum):
+        return value.value
+    array = np.asarray(value)
+    return msgpack.ExtType(0, msgpack.packb([array.dtype.str, array.shape, array.tobytes()]))
+
+
+def _unpack(data: bytes) -> Any:
+    def array(_: int, packed: bytes) -> np.ndarray:
+        dtype, shape, values = msgpack.unpackb(packed)
+        return np.frombuffer(values, dtype).reshape(shape)
+
+    return msgpack.unpackb(data, ext_hook=array, strict_map_key=False)

@@ -55,4 +55,4 @@ def spread_from(first: Any, wanted: int | None, cluster: Cluster) -> Spread:
 
 def describe(device: Any) -> str:
     kind = "" if device.device_kind == device.platform else f" ({device.device_kind})"
-    return f"{device.platform}:{device.id}{kind}"
+    return f"{device.platform}:{jax.local_devices(backend=device.platform).index(device)}{kind}"

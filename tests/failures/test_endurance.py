@@ -27,6 +27,12 @@ slow = pytest.mark.slow
 CAP = f"-v {4 << 20}"  # Of address space, in KiB.
 
 
+def usage(pid=None):
+    """Megabytes, and seconds of processor time."""
+    process = psutil.Process(pid)
+    return process.memory_info().rss / 2**20, sum(process.cpu_times()[:2])
+
+
 def churn(turns):
     """In each turn 200 agents are born, and all but a tenth of the last 200 end."""
     for turn in range(turns):
@@ -63,7 +69,7 @@ def test_memory_stays_flat_through_a_million_ids(trainer_type, capsys):
     def polls():
         for turn, steps in enumerate(churn(5000)):
             if turn % 1000 == 999:
-                marks.append((psutil.Process().memory_info().rss / 2**20, time.perf_counter()))
+                marks.append(usage())
             yield [Report(0, {"A?team=0": steps})]
 
     sizes = {"batch_size": 512, "buffer_size": 4096} | ({"steps_per_update": 500} if trainer_type == "sac" else {})
@@ -119,7 +125,7 @@ def test_memory_stays_flat_in_long_and_wide_runs(env, steps, areas, port):
     with trainer("--env", env, "--num-areas", areas, "--base-port", port, "--seed", 1, settings=settings) as running:
         for line in running.stdout:
             if "Step: " in line:
-                marks.append((psutil.Process(running.pid).memory_info().rss / 2**20, time.perf_counter()))
+                marks.append(usage(running.pid))
         assert running.wait() == 0
     megabytes, times = np.transpose(marks)
     print(f"{env}, {steps} steps, {areas} areas: MB {megabytes.round()}, seconds {np.diff(times).round(1)}")

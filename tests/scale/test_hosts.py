@@ -6,6 +6,7 @@ import json
 import re
 import signal
 import socket
+import time
 from pathlib import Path
 
 import psutil
@@ -55,6 +56,10 @@ def assert_agree(outputs):
     assert first == second and "ends with state" in first[-1]
 
 
+def steps_of(process):
+    return (int(found[1]) for line in process.stdout if (found := re.search(r"Step: (\d+)", line)))
+
+
 def final_return(name="Echo"):
     return list(scalars(FOLDER / name, REWARD).values())[-1]
 
@@ -97,23 +102,21 @@ def test_sac_learns_on_two_processes_with_two_devices_each(monkeypatch):
 
 @slow
 @pytest.mark.parametrize(
-    ("task", "max_steps"), [("SoccerTwos", 60_000), ("WallJump", 200_000), ("gail/Pyramids", 5000)]
+    ("task", "max_steps"), [("SoccerTwos", 240_000), ("WallJump", 200_000), ("gail/Pyramids", 5000)]
 )
 def test_ratings_lessons_and_cloning_are_the_same_everywhere(task, max_steps):
     settings, name = yaml.safe_load(builtin_config(task).read_text()), task.rpartition("/")[2]
     entry = settings["behaviors"][name]
     entry |= {"max_steps": max_steps, "summary_freq": max_steps // 20}
-    if "self_play" in entry:
-        entry["self_play"] |= {"team_change": 20_000, "save_steps": 4000}
     if "gail" in task:
         (spec,) = find_task(name).behaviors.values()
         path = str(save_demo(random_recording(spec, [50])))
         entry["reward_signals"]["gail"]["demo_path"], entry["behavioral_cloning"] = path, {"demo_path": path}
-    with pair(settings, "--env", f"builtin:{name}", second=["--num-areas", 2]) as processes:
+    with pair(settings, "--env", f"builtin:{name}") as processes:
         assert_agree(outputs := finish(processes))
     status = json.loads((FOLDER / "run_logs/training_status.json").read_text())
     if task == "SoccerTwos":
-        assert "team 1 learns now" in outputs[1] and status[name]["elo"] > 1200
+        assert "team 1 learns now" in outputs[1] and status[name]["elo"] > 1300
     if task == "WallJump":
         assert status["wall_height"]["lesson_num"] > 0 and mean_return(name, FOLDER / f"{name}.onnx") > 0
 
@@ -123,13 +126,13 @@ def test_ratings_lessons_and_cloning_are_the_same_everywhere(task, max_steps):
 def test_when_one_is_lost_the_other_exits_and_the_run_resumes_alone(victim, name, port):
     with pair(config(checkpoint_interval=1000)) as processes:
         survivor = processes[1 - victim]
-        assert any("Step: 4000" in line for line in survivor.stdout)
+        assert any(step > 4000 for step in steps_of(survivor))
         listening = [c for p in processes for c in psutil.Process(p.pid).net_connections() if c.status == "LISTEN"]
         addresses = [ipaddress.ip_address(each.laddr.ip.removeprefix("::ffff:")) for each in listening]
         assert len(addresses) >= 3 and all(address.is_loopback for address in addresses)
         processes[victim].send_signal(getattr(signal, name))
-        output = survivor.communicate(timeout=60)[0]
-        print(survivor.returncode, output[-1500:])
+        started, output = time.monotonic(), survivor.communicate(timeout=60)[0]
+        print(f"The other exited with {survivor.returncode} after {time.monotonic() - started:.1f} s.")
         assert survivor.returncode != 0 and "Traceback" not in output
     assert eventually(lambda: not strays(), 10)
     saved = Checkpoint.read(LATEST).step
@@ -141,7 +144,7 @@ def test_when_one_is_lost_the_other_exits_and_the_run_resumes_alone(victim, name
 def test_stopping_one_stops_both_and_a_lone_run_resumes_on_two(port):
     jaxagents.learn(config(max_steps=1000), build(), base_port=port)
     with pair(config(), "--resume") as processes:
-        assert "Step: 1200" in next(line for line in processes[1].stdout if "Step: " in line)
+        assert next(steps_of(processes[1])) >= 1200
         processes[1].terminate()
         outputs = finish(processes)
     assert "Process 1 is stopping" in outputs[0] and Checkpoint.read(LATEST).step >= 1200

@@ -87,7 +87,9 @@ class ProximalAlgorithm(Algorithm):
 
     def actor_loss(self, policy: ActionDistribution, batch: Batch, coefficients: Coefficients) -> tuple[Any, Metrics]:
         log_prob, advantage = policy.log_prob(batch.action), batch.targets.advantage
-        policy_loss = clipped_policy_loss(log_prob, batch.log_prob, advantage, batch.valid, coefficients.epsilon)
+        # Many small steps would still reach the clipping bound, so the actor's share narrows that too.
+        epsilon = coefficients.epsilon * (1 if coefficients.actor_share is None else coefficients.actor_share)
+        policy_loss = clipped_policy_loss(log_prob, batch.log_prob, advantage, batch.valid, epsilon)
         loss = policy_loss - coefficients.beta * masked_mean(policy.entropy(), batch.valid)
         return loss, {"Losses/Policy Loss": jnp.abs(policy_loss)}
 

@@ -169,11 +169,11 @@ def test_an_imported_skill_survives_its_first_updates(corpus, env, seed, port):
     config = yaml.safe_load((corpus / "configs/official/ppo/3DBall.yaml").read_text())
     config["behaviors"]["3DBall"] |= {"time_horizon": 64, "init_path": str(corpus / "onnx/continuous.onnx")}
     config["behaviors"]["3DBall"] |= {"checkpoint_interval": 12_000, "keep_checkpoints": 0}
-    run = jaxagents.learn(config, env, seed=seed, base_port=port, callbacks=[lambda summary: summary.step >= 132_000])
+    run = jaxagents.learn(config, env, seed=seed, base_port=port, callbacks=[lambda summary: summary.step >= 252_000])
     played = scalars(run.folder / "3DBall", "Environment/Cumulative Reward").values()
     scores = [mean_return("3DBall", path) for path in run.folder.glob("3DBall/3DBall-*.onnx")]
     print(f"{env}, seed {seed}: the lowest of {len(scores)} scores {min(scores):.1f}; in training {min(played):.1f}")
-    assert len(scores) >= 11 and min(scores) > 90
+    assert len(scores) >= 21 and min(scores) > 90
 
 
 @pytest.mark.slow

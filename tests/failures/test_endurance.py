@@ -20,7 +20,7 @@ from jaxagents.run.store import Store
 from tests.failures.rogue import Player
 from tests.failures.support import FOLDER, LATEST, REWARD, build, config, eventually, strays, trainer
 from tests.failures.test_stops import shown_steps
-from tests.run.test_host_driver import TINY, drive
+from tests.run.test_host_driver import TINY, Script, drive
 from tests.support import deciding, ending, in_background, posix_only, scalars, vector_spec
 
 slow = pytest.mark.slow
@@ -65,7 +65,7 @@ def test_an_agent_that_is_merely_slow_is_not_forgotten():
 
 @slow
 @pytest.mark.parametrize("trainer_type", ["ppo", "sac"])
-def test_memory_stays_flat_through_a_million_ids(trainer_type, capsys):
+def test_memory_stays_flat_through_a_million_ids(trainer_type, capsys, monkeypatch):
     def polls():
         for turn, steps in enumerate(churn(5000)):
             if turn % 1000 == 999:
@@ -75,6 +75,7 @@ def test_memory_stays_flat_through_a_million_ids(trainer_type, capsys):
     sizes = {"batch_size": 512, "buffer_size": 4096} | ({"steps_per_update": 500} if trainer_type == "sac" else {})
     entry = TINY | {"trainer_type": trainer_type, "hyperparameters": sizes, "max_steps": 10**9, "summary_freq": 50_000}
     marks = []
+    monkeypatch.setattr(Script, "send", lambda *_: None)  # It would keep every reply.
     drive(polls(), config={"default_settings": entry})
     assert capsys.readouterr().err.count("have long been silent") == 1
     megabytes, times = np.transpose(marks)

@@ -20,7 +20,6 @@ from jaxagents.run import devices, sources, start
 from jaxagents.run.checkpoint import Checkpoint
 from jaxagents.run.cluster import Cluster, join
 from jaxagents.run.device_driver import drive_on_device, obstacle_to_device
-from jaxagents.run.folder import RunFolder
 from jaxagents.run.host_driver import HostDriver
 from jaxagents.run.preflight import require_demonstrations
 from jaxagents.run.session import Session
@@ -77,8 +76,13 @@ def _train(settings: RunSettings, env: Given, typed: dict[str, Any], callbacks: 
     entries, folder = {name: learner.settings for name, learner in session.learners.items()}, session.folder
     samplers = {name: sampler.model_dump() for name, sampler in session.curriculum.samplers.items()}
 
+    def saved_steps() -> dict[str, int]:
+        return {name: Checkpoint.read(folder.latest(name), arrays=False).step for name in entries}
+
     def resume(more: int | None) -> Run:
-        return _train(_continued(settings, entries, folder, more), env, typed, callbacks)
+        with cluster.together():
+            continued = _continued(settings, entries, {} if more is None else cluster.from_leader(saved_steps), more)
+        return _train(continued, env, typed, callbacks)
 
     def play(**options: Any) -> Evaluation:
         given = settings.env_settings.model_dump() | settings.engine_settings.model_dump()
@@ -99,17 +103,16 @@ def _agreed(settings: RunSettings, cluster: Cluster) -> RunSettings:
     common |= {"--resume": flags.resume, "--inference": flags.inference}
     (seed, first), *others = cluster.gather((settings.env_settings.seed, common))
     for host, (_, other) in enumerate(others, start=1):
-        if keys := [key for key in first if first[key] != other[key]]:
+        if keys := [key for key in first if repr(first[key]) != repr(other[key])]:  # Order matters too.
             raise ConfigError(f"Processes 0 and {host} differ in {' and '.join(keys)}. Give all the same config.")
     return settings.model_copy(update={"env_settings": settings.env_settings.model_copy(update={"seed": seed})})
 
 
 def _continued(
-    settings: RunSettings, entries: dict[str, BehaviorSettings], folder: RunFolder, more: int | None
+    settings: RunSettings, entries: dict[str, BehaviorSettings], saved: dict[str, int], more: int | None
 ) -> RunSettings:
     """The steps count from the checkpoints, which a later `Run` may have moved."""
     if more is not None:
-        saved = {name: Checkpoint.read(folder.latest(name), arrays=False).step for name in entries}
         entries = {
             name: entry.model_copy(update={"max_steps": saved[name] + int(more)}) for name, entry in entries.items()
         }

@@ -4,18 +4,18 @@ import contextlib
 import enum
 import functools
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import jax
 import msgpack
 import numpy as np
-from jax.experimental import multihost_utils
 
 from jaxagents.config.settings import ScaleSettings
 from jaxagents.errors import ConfigError, HostLost, JaxAgentsError
 from jaxagents.log import logger
 from jaxagents.run.compiled import power_of_two
+from jaxagents.run.spread import Spread
 
 Message = TypeVar("Message")
 _PATIENCE_SECONDS = 30  # After so long without a heartbeat, JAX itself ends every process.
@@ -25,8 +25,10 @@ _USUAL_BYTES, _LENGTH_BYTES = 16 << 10, 8
 class Cluster:
     """Every host must make the same calls in the same order."""
 
-    def __init__(self, index: int = 0, size: int = 1) -> None:
-        self.index, self.size, self.leads = index, size, index == 0
+    def __init__(self, index: int = 0, processors: Sequence[Any] = (None,)) -> None:
+        """Messages go through one CPU device of each host, whatever else it has."""
+        self.index, self.size, self.leads = index, len(processors), index == 0
+        self._spread = Spread.over(processors)
         self._in_step = True  # Whether the next thing that the others do together is to `gather`.
 
     def number(self, own: int) -> int:
@@ -69,8 +71,10 @@ class Cluster:
         except (jax.errors.JaxRuntimeError, ValueError) as error:
             if self.size == 1 or not any(word in str(error).lower() for word in ("gloo", "nccl")):
                 raise
-            logger.debug(error)
-            raise HostLost("Another process of this run has gone. Mend its cause, and then use --resume.") from None
+            raise HostLost(
+                "Another process of this run has gone, or cannot be reached. Mend that, and then use --resume. "
+                f"JAX says: {str(error).splitlines()[0]}"
+            ) from None
         self._in_step = True
 
     def _exchange(self, message: Any) -> list[Any]:
@@ -79,7 +83,7 @@ class Cluster:
         data, size = len(data).to_bytes(_LENGTH_BYTES) + data, _USUAL_BYTES
         while True:
             with self.collective():
-                rows = multihost_utils.process_allgather(np.frombuffer(data[:size].ljust(size), np.uint8))
+                rows = self._spread.stacked(np.frombuffer(data[:size].ljust(size), np.uint8))
             ends = [_LENGTH_BYTES + int.from_bytes(row[:_LENGTH_BYTES].tobytes()) for row in rows]
             if max(ends) <= size:
                 return [_unpack(row[_LENGTH_BYTES:end].tobytes()) for row, end in zip(rows, ends, strict=True)]
@@ -92,7 +96,8 @@ def join(settings: ScaleSettings) -> Cluster:
         return Cluster()
     if not jax.distributed.is_initialized():
         _initialize(settings)
-    return Cluster(jax.process_index(), jax.process_count())
+    firsts = {device.process_index: device for device in reversed(jax.devices("cpu"))}
+    return Cluster(jax.process_index("cpu"), [firsts[host] for host in sorted(firsts)])
 
 
 def _initialize(settings: ScaleSettings) -> None:

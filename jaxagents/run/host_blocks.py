@@ -1,7 +1,8 @@
 """Compiled calls on a store's rows. Their number varies, so they pass through blocks of a fixed shape."""
 
 import functools
-from typing import Any, NamedTuple
+import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from jaxagents.algos.batch import Batch, pieces_of
 from jaxagents.algos.learning import LearnerState, Metrics, averaged, repeat_update
 from jaxagents.algos.returns import Scores
 from jaxagents.nets.normalizer import Normalizer
+from jaxagents.run.checkpoint import checksum, to_arrays
 from jaxagents.run.collector import Trajectories
 from jaxagents.run.compiled import call, pad
 from jaxagents.run.groups import NOBODY
@@ -46,11 +48,22 @@ def _update_block(
 _merge = jax.jit(Normalizer.merge)
 
 
-class Share(NamedTuple):
-    """The pieces that all hosts have, and how many columns of each minibatch come from this one."""
+def minibatch_places(counts: list[int], host: int, size: int, filled: int, offsets: np.ndarray) -> np.ndarray:
+    """[steps, columns]: where one host's pieces go, so that all hosts together fill `filled` of each minibatch.
 
-    total: int
-    columns: int
+    Each gives in proportion to its count. The `offsets`, from 0 to 1 for each step, decide which way that is rounded.
+    """
+    bounds = np.cumsum([0, *counts]) * filled / max(sum(counts), 1)
+    columns, grain = np.diff(np.floor(bounds + offsets[:, None])), -(-size // _WIDTHS)
+    width = min(size, math.ceil(np.diff(bounds).max() / grain) * grain) if len(counts) > 1 else size
+    return np.arange(max(width, int(columns.max()), 1)) < columns[:, host, None]
+
+
+def in_places(places: np.ndarray, pieces: np.ndarray) -> np.ndarray:
+    """An order for `Blocks.update`, with -1 as padding. The `pieces` repeat if they run out."""
+    order = np.full(places.shape, -1)
+    order[places] = np.resize(pieces, places.sum())
+    return order
 
 
 class Blocks:
@@ -58,7 +71,7 @@ class Blocks:
 
     def __init__(self, learner: Learner, store: Store, minibatches: int) -> None:
         self._learner, self._algorithm, self._store = learner, learner.algorithm, store
-        self._usual_minibatches, self._cluster, self._most_columns = minibatches, learner.cluster, 0
+        self._usual_minibatches, self._cluster = minibatches, learner.cluster
 
     @property
     def _width(self) -> int:
@@ -120,29 +133,27 @@ class Blocks:
         paid = np.add.reduceat(scores.reward[pieces.valid], starts, dtype=np.float64)
         self._learner.record_rewards(trajectories.agent, paid, trajectories.begins, trajectories.ends)
 
-    def share(self, pieces: Pieces) -> Share:
-        """Hosts fill a minibatch in proportion to their pieces, so that its size does not depend on their number."""
-        counts, size = self._cluster.gather(len(pieces.rows)), self._learner.pace.pieces
-        total, step = sum(counts), -(-size // _WIDTHS)
-        filled = min(size, total) if self._algorithm.on_policy else size
-        columns = np.diff(np.cumsum([0, *counts]) * filled // max(total, 1)).tolist()
-        widest = min(size, -(-max(columns) // step) * step) if len(counts) > 1 else size
-        self._most_columns = max(self._most_columns, widest)
-        return Share(total, columns[self._cluster.index])
+    def places(self, counts: list[int], steps: int) -> np.ndarray:
+        """See `minibatch_places`. A buffer that is less than a minibatch is not repeated, unless it is a replay."""
+        size, offsets = self._learner.pace.pieces, self._learner.generator("places").random(steps, np.float32)
+        filled = min(size, sum(counts)) if self._algorithm.on_policy else size
+        return minibatch_places(counts, self._cluster.index, size, filled, offsets)
 
     def update(
         self, state: LearnerState, pieces: Pieces, order: np.ndarray, targets: Any = None, method: str = "update"
     ) -> tuple[LearnerState, Metrics]:
-        """One gradient step for each row of `order` [steps, this host's `share`]. The `targets` are [P, L]."""
+        """One gradient step for each row of `order` [steps, columns]. The `targets` are [P, L]."""
         learner, spread, size, sums = self._learner, self._learner.spread, self._minibatches, []
-        real = np.arange(spread.padded(self._most_columns)) < order.shape[1]
-        order = pad(order.T, len(real)).T
-        pieces, targets = jax.tree.map(lambda x: pad(x, max(1, len(x))), (pieces, targets))  # Padding reads the first.
-        static = self._algorithm, method, spread, self._most_columns if self._cluster.size == 1 else None
+        columns = order.shape[1]
+        order = np.pad(order, [(0, 0), (0, spread.padded(columns) - columns)], constant_values=-1)
+        pieces, targets = jax.tree.map(lambda x: pad(x, max(1, len(x))), (pieces, targets))  # Padding reads the last.
+        static = self._algorithm, method, spread, columns if self._cluster.size == 1 else None
         with self._cluster.collective():
             state, *given = spread.replicate((state, learner.coefficients(), learner.demonstrations))
             for chosen in np.split(order, range(size, len(order), size)):
-                block = self._store.gather(pieces, chosen, real, outcomes=self._algorithm.reads_outcomes)
+                block = self._store.gather(
+                    pieces, chosen, chosen[:, None] >= 0, outcomes=self._algorithm.reads_outcomes
+                )
                 block = block.replace(targets=jax.tree.map(lambda x, at=chosen: x[at].swapaxes(1, 2), targets))
                 block = spread.scatter(jax.tree.map(lambda x: pad(x, size), block))
                 state, block_sums = _update_block(*static, state, block, np.int32(len(chosen)), *given)
@@ -150,8 +161,8 @@ class Blocks:
         return spread.local(state), averaged(jax.tree.map(lambda *parts: sum(parts), *sums), len(order))
 
     def agreed(self, state: LearnerState) -> LearnerState:
-        """Every host clones for itself, and rounding that differs between devices would make them drift apart."""
-        if self._cluster.size == 1 or not self._algorithm.cloning:
+        """The leader's, if they differ. Hosts share only gradients, and unlike processors may round the rest apart."""
+        if self._cluster.size == 1 or len(set(self._cluster.gather(checksum(to_arrays(state))))) == 1:
             return state
         leaves, structure = jax.tree.flatten(state)
         return jax.device_put(jax.tree.unflatten(structure, self._cluster.from_leader(lambda: leaves)))

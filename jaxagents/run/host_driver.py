@@ -205,7 +205,7 @@ class HostDriver:
                 logger.warning(f"Player {report.player}: {error} The rest of that report's messages are skipped.")
         for tag, values in self._stats.get_and_reset_stats().items():
             for value, method in values:
-                if method is not StatsAggregationMethod.MOST_RECENT or self._cluster.number(report.player) == 0:
+                if method is not StatsAggregationMethod.MOST_RECENT or report.player == 0:
                     for behavior in self._heard:
                         behavior.learner.statistics.observe(tag, value, method, stale=stale)
 

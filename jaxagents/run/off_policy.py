@@ -5,7 +5,7 @@ import math
 
 from jaxagents.log import logger
 from jaxagents.run.collector import Collector
-from jaxagents.run.host_blocks import Blocks
+from jaxagents.run.host_blocks import Blocks, in_places
 from jaxagents.run.learner import Learner
 from jaxagents.run.replay import Replay
 from jaxagents.run.store import Pieces
@@ -63,12 +63,13 @@ class ReplayLearning:
 
     def _catch_up(self, pieces: Pieces) -> None:
         learner, pace, steps = self._learner, self._learner.pace, self._learner.step - self._origin
-        share = self._blocks.share(pieces)
-        if not (self._taken["update"] or share.total >= pace.pieces or steps >= pace.batch_size):
+        counts = learner.cluster.gather(len(pieces.rows))
+        if not (self._taken["update"] or sum(counts) >= pace.pieces or steps >= pace.batch_size):
             return
         for method, steps_per_update in self._paces.items():
             if (owed := math.ceil(steps / steps_per_update) - 1 - self._taken[method]) > 0:
                 self._taken[method] += owed
-                order = self._generator.integers(max(1, len(pieces.rows)), size=(owed, share.columns))
+                places = self._blocks.places(counts, owed)
+                order = in_places(places, self._generator.integers(max(1, len(pieces.rows)), size=places.sum()))
                 state, metrics = self._blocks.update(learner.state, pieces, order, method=method)
                 learner.record_update(self._blocks.agreed(state), metrics, owed if method == "update" else 0)

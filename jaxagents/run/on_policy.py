@@ -9,7 +9,7 @@ from jaxagents.algos.learning import LearnerState, Metrics, joined
 from jaxagents.algos.returns import Scores
 from jaxagents.run.collector import Collector
 from jaxagents.run.compiled import call, pad, power_of_two
-from jaxagents.run.host_blocks import Blocks
+from jaxagents.run.host_blocks import Blocks, in_places
 from jaxagents.run.learner import Learner
 from jaxagents.run.store import Pieces
 
@@ -37,9 +37,10 @@ class OnPolicyLearning:
         self._collector.sweep()
 
     def _update(self, state: LearnerState, pieces: Pieces, targets: Any, metrics: Metrics) -> None:
-        learner, pace, share = self._learner, self._learner.pace, self._blocks.share(pieces)
-        shape, generator = (pace.minibatches(share.total), share.columns), learner.generator(learner.own("shuffle"))
-        epochs = [np.resize(generator.permutation(len(pieces.rows)), shape) for _ in range(pace.num_epoch)]
+        learner, pace, counts = self._learner, self._learner.pace, self._learner.cluster.gather(len(pieces.rows))
+        places = self._blocks.places(counts, pace.minibatches(sum(counts)))
+        generator = learner.generator(learner.own("shuffle"))
+        epochs = [in_places(places, generator.permutation(len(pieces.rows))) for _ in range(pace.num_epoch)]
         state, losses = self._blocks.update(state, pieces, order := np.concatenate(epochs), targets)
         if learner.algorithm.cloning:
             state, cloning = call(learner.algorithm, "clone", state, learner.coefficients(), learner.demonstrations)

@@ -9,6 +9,7 @@ import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxagents.algos.batch import Batch, map_columns
+from jaxagents.run.compiled import call
 
 Tree = TypeVar("Tree")
 _AXIS = "batch"
@@ -47,6 +48,11 @@ class Spread:
         if not self.mesh:
             return batch
         return map_columns(lambda x, axis: jax.make_array_from_process_local_data(self._split_at(axis), x), batch)
+
+    def stacked(self, row: np.ndarray) -> np.ndarray:
+        """The rows of all hosts, if each has one device."""
+        rows = jax.make_array_from_process_local_data(self._split_at(0), row[None])
+        return np.asarray(call(self, "whole", rows))
 
     def divided(self, batch: Batch) -> Batch:
         """Inside `jit`, with any number of columns: what follows is computed in parts."""

@@ -76,3 +76,16 @@ def test_a_run_resumes_on_another_number_of_devices(on_device):
 def test_impossible_scales_are_refused(flags, words):
     with pytest.raises(jaxagents.ConfigError, match=words):
         jaxagents.learn(None, "builtin:Basic", **flags)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_hosts_fill_each_minibatch_exactly_and_in_proportion(seed):
+    rng = np.random.default_rng(seed)
+    counts, size, offsets = (
+        [1, *rng.integers(30, size=seed % 5).tolist()],
+        1 + seed**2 % 37,
+        rng.random(4000, np.float32),
+    )
+    places = np.array([host_blocks.minibatch_places(counts, host, size, size, offsets) for host in range(len(counts))])
+    assert (places.sum(axis=(0, 2)) == size).all()
+    np.testing.assert_allclose(places.sum(axis=2).mean(axis=1), size * np.divide(counts, sum(counts)), atol=0.03)

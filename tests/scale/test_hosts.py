@@ -6,6 +6,8 @@ import json
 import re
 import signal
 import socket
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -84,6 +86,29 @@ def test_two_processes_learn_together(plans):
         assert 0.8 * rows < 80 * saved.gradient_steps / 3 <= rows <= saved.step and abs(mean[0] - 0.5) < 0.03
     assert Path("arguments-10").exists() and Path("arguments-11").exists()
     assert [path.name for path in Path("elsewhere").rglob("*") if path.is_file()] == ["Player-1.log"]
+
+
+@slow
+@pytest.mark.parametrize("trainer_type", ["sac", "poca"])
+def test_a_host_without_rows_takes_part_in_any_trainers_update(trainer_type):
+    sizes = {"batch_size": 20, "buffer_size": 400} | ({"steps_per_update": 20} if trainer_type == "sac" else {})
+    settings = config(trainer_type=trainer_type, max_steps=1200, hyperparameters=sizes)
+    with pair(settings, plans=({}, {"name": "Other"})) as processes:
+        assert_agree(finish(processes))
+    assert all(Checkpoint.read(FOLDER / name / LATEST.name).gradient_steps > 20 for name in ("Echo", "Other"))
+
+
+@slow
+def test_a_run_continues_from_python_without_a_shared_disk_and_with_unequal_devices():
+    code = f"""import sys, jax, jaxagents
+host = int(sys.argv[1])
+jax.config.update("jax_num_cpu_devices", 1 + host)
+cluster = dict(coordinator="127.0.0.1:{free_port()}", num_processes=2, process_id=host, num_devices=1, device="cpu")
+run = jaxagents.learn({config(max_steps=400)}, "builtin:Basic", results_dir=f"disk{{host}}", **cluster)
+assert run.resume(400).steps["Basic"] > 800"""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    assert_agree(finish([subprocess.Popen([sys.executable, "-c", code, host], **options) for host in "01"]))
+    assert not Path("disk1").exists()
 
 
 @slow

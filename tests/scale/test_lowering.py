@@ -15,6 +15,7 @@ from jaxagents.env.builtin import find_task
 from jaxagents.env.builtin.task import Scene
 from jaxagents.run.assemble import assemble
 from jaxagents.run.device_programs import program_for
+from jaxagents.run.spread import Spread
 from jaxagents.run.store import Pieces, Store
 from tests.support import EVERY_SENSOR
 
@@ -63,10 +64,10 @@ def test_acting_and_learning_lower_for_cuda_and_tpu(trainer_type):
 
 
 @pytest.mark.parametrize("trainer_type", ["ppo", "sac"])
-def test_the_device_program_lowers_for_cuda_and_tpu(trainer_type):
+def test_the_device_program_lowers_for_four_gpus_or_tpus(trainer_type):
     task, key = find_task("FoodCollector"), jax.random.PRNGKey(0)
     algorithm, schedule, pace = recipe(*task.behaviors.values(), trainer_type)
-    program = program_for(Scene(task), algorithm, pace, max_steps=1000)
+    program = program_for(Scene(task), algorithm, pace, 1000, Spread.over(jax.devices("cpu")))
     assert_portable(program.iterate, *(jax.eval_shape(f, key) for f in (algorithm.init, program.start)), schedule.start)
 
 

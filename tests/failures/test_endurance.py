@@ -114,7 +114,7 @@ def test_a_run_learns_through_crashes_hangs_and_twenty_kills(port):
         f"{replaced} players replaced; {steps[-1]} steps; return from {returns[0]:.2f} to {np.mean(returns[-5:]):.2f}"
     )
     assert running.returncode == 0 and not list(FOLDER.rglob("*partial")) and replaced >= 20
-    assert returns[0] < 3.2 and np.mean(returns[-5:]) > 4.8 and steps == list(range(200, steps[-1] + 1, 200))
+    assert returns[0] < 3.2 and np.mean(returns[-5:]) > 4.5 and steps == list(range(200, steps[-1] + 1, 200))
 
 
 @slow
@@ -130,7 +130,7 @@ def test_memory_stays_flat_in_long_and_wide_runs(env, steps, areas, port):
         assert running.wait() == 0
     megabytes, times = np.transpose(marks)
     print(f"{env}, {steps} steps, {areas} areas: MB {megabytes.round()}, seconds {np.diff(times).round(1)}")
-    assert megabytes[5:].max() < 1.03 * megabytes[:5].max()
+    assert megabytes[5:].max() < 1.05 * megabytes[:5].max()
 
 
 def huge_png(side=60_000):

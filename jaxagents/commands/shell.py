@@ -10,15 +10,15 @@ import math
 import os
 import platform
 import runpy
-import signal
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxagents.errors import HostLost, JaxAgentsError
+from jaxagents.errors import JaxAgentsError
 from jaxagents.log import logger
+from jaxagents.run.stop_request import ctrl_c_kills
 
 _M_ARENA_MAX = -8  # From glibc's malloc.h.
 
@@ -63,11 +63,8 @@ def load_plugins(plugins: Iterable[str] | None) -> None:
 
 def import_safely(module: str) -> None:
     """Lets Ctrl-C end the process outright meanwhile: JAX's import swallows it, or fails as if it were broken."""
-    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
-    try:
+    with ctrl_c_kills():
         importlib.import_module(module)
-    finally:
-        signal.signal(signal.SIGINT, handler)
 
 
 @contextlib.contextmanager
@@ -81,8 +78,6 @@ def command(*, debug: bool = False) -> Iterator[None]:
         if debug:
             traceback.print_exc()
         logger.error(error)
-        if isinstance(error, HostLost):
-            os._exit(1)  # At an orderly exit, JAX would wait for that host and then abort.
         sys.exit(1)
     except MemoryError:
         logger.error("Memory has run out. Lower buffer_size or --num-envs, or use smaller sensors.")

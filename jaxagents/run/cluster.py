@@ -1,9 +1,12 @@
 """The hosts of one run, and what they tell each other. A run on one machine is a cluster of one."""
 
+import atexit
 import contextlib
 import enum
 import functools
+import os
 import socket
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -16,9 +19,11 @@ from jaxagents.errors import ConfigError, HostLost, JaxAgentsError
 from jaxagents.log import logger
 from jaxagents.run.compiled import power_of_two
 from jaxagents.run.spread import Spread
+from jaxagents.run.stop_request import ctrl_c_kills
 
 Message = TypeVar("Message")
 _PATIENCE_SECONDS = 30  # After so long without a heartbeat, JAX itself ends every process.
+_FAREWELL_SECONDS = 3600  # How long one waits at its exit, while a script on another goes on with the results.
 _USUAL_BYTES, _LENGTH_BYTES = 16 << 10, 8
 
 
@@ -30,6 +35,7 @@ class Cluster:
         self.index, self.size, self.leads = index, len(processors), index == 0
         self._spread = Spread.over(processors)
         self._in_step = True  # Whether the next thing that the others do together is to `gather`.
+        self._all_know = False  # Of a failure.
 
     def number(self, own: int) -> int:
         """What this host counts as its nth player, among those of all hosts."""
@@ -42,7 +48,7 @@ class Cluster:
         messages, failures = zip(*self._exchange([message, None]), strict=True)
         for host, failure in enumerate(failures):
             if failure:
-                self._in_step = False
+                self._all_know = True
                 raise JaxAgentsError(f"Process {host} has failed, so all stop. {failure}")
         return list(messages)
 
@@ -55,12 +61,14 @@ class Cluster:
         """Around a whole run. A host that fails tells the others why, and none leaves before all have saved."""
         try:
             yield
+            self.gather(None)
         except BaseException as error:
-            if self.size > 1 and self._in_step:
+            if self.size > 1 and self._in_step and not self._all_know:
                 with contextlib.suppress(HostLost):
                     self._exchange([None, str(error) or type(error).__name__])
+            if self.size > 1 and not self._in_step:
+                atexit.register(_exit_at_once)
             raise
-        self.gather(None)
 
     @contextlib.contextmanager
     def collective(self) -> Iterator[None]:
@@ -95,13 +103,17 @@ def join(settings: ScaleSettings) -> Cluster:
     if not (settings.coordinator or settings.distributed):
         return Cluster()
     if not jax.distributed.is_initialized():
-        _initialize(settings)
+        with ctrl_c_kills():
+            _initialize(settings)
     firsts = {device.process_index: device for device in reversed(jax.devices("cpu"))}
+    if settings.num_processes not in (None, len(firsts)):
+        logger.warning(f"--num-processes is {settings.num_processes}, but process 0 has settled on {len(firsts)}.")
     return Cluster(jax.process_index("cpu"), [firsts[host] for host in sorted(firsts)])
 
 
 def _initialize(settings: ScaleSettings) -> None:
-    logger.info(f"Waiting for the other processes{f' at {settings.coordinator}' * bool(settings.coordinator)}.")
+    place = f" at {settings.coordinator}" * bool(settings.coordinator)
+    logger.info(f"Waiting up to five minutes for the other processes{place}. One that fails to start says so itself.")
     jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM for itself.
     own_address = settings.coordinator and _address_towards(settings.coordinator, listens=settings.process_id == 0)
     try:
@@ -111,16 +123,26 @@ def _initialize(settings: ScaleSettings) -> None:
             settings.process_id,
             coordinator_bind_address=settings.coordinator,
             heartbeat_timeout_seconds=_PATIENCE_SECONDS,
-            shutdown_timeout_seconds=_PATIENCE_SECONDS,
+            shutdown_timeout_seconds=_FAREWELL_SECONDS,
         )
     except ValueError as error:
         raise ConfigError(
             f"JAX finds no cluster here ({error}) Give --coordinator HOST:PORT, --num-processes and --process-id."
         ) from None
     except RuntimeError as error:
-        raise ConfigError(f"Cannot join the other processes: {error}") from None
+        raise ConfigError(
+            f"Cannot join the other processes. Call learn before JAX computes anything. ({error})"
+        ) from None
     with _cpu_collectives_at(own_address) if own_address else contextlib.nullcontext():
         jax.devices()
+
+
+def _exit_at_once() -> None:
+    """In place of JAX's orderly exit, which would wait for hosts that are lost, or are waiting for this one."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError):
+            stream.flush()
+    os._exit(1)
 
 
 def _address_towards(coordinator: str, *, listens: bool) -> str:

@@ -45,7 +45,8 @@ def spread_from(first: Any, wanted: int | None, cluster: Cluster) -> Spread:
     own = jax.local_devices(backend=first.platform)
     own = own[own.index(first) :]
     if (count := wanted or (len(own) if cluster.size > 1 else 1)) > len(own):
-        raise ConfigError(f"num_devices is {count}, but JAX has only {', '.join(map(describe, own))}. Lower it.")
+        fix = "Lower it" + ", or set JAX_NUM_CPU_DEVICES" * (first.platform == "cpu")
+        raise ConfigError(f"num_devices is {count}, but from {describe(first)} on, JAX has only {len(own)}. {fix}.")
     chosen = cluster.gather([first.platform, [device.id for device in own[:count]]])
     if len(set(kinds := [f"{len(ids)} {platform}" for platform, ids in chosen])) > 1:
         raise ConfigError(f"The processes have different devices: {', '.join(kinds)}. Set --device and --num-devices.")

@@ -3,11 +3,21 @@
 import contextlib
 import signal
 import threading
+from collections.abc import Iterator
 from typing import Any, Self
 
 from jaxagents.log import pipe_closed
 
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
+
+
+@contextlib.contextmanager
+def ctrl_c_kills() -> Iterator[None]:
+    """Around native code that would not pass it on, while there is nothing to save."""
+    with contextlib.ExitStack() as restoring:
+        if threading.current_thread() is threading.main_thread():
+            restoring.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_DFL))
+        yield
 
 
 class StopRequest(contextlib.ExitStack):

@@ -67,7 +67,7 @@ def test_a_run_resumes_on_another_number_of_devices(on_device):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ({"num_devices": 5, "device": "cpu"}, "num_devices is 5, but JAX has only cpu:0, cpu:1, cpu:2, cpu:3"),
+        ({"num_devices": 5, "device": "cpu"}, "num_devices is 5, but from cpu:0 on, JAX has only 4"),
         ({"num_processes": 2}, "needs all of --coordinator"),
         ({"coordinator": "here", "num_processes": 2, "process_id": 0}, "should be like"),
         ({"coordinator": "localhost:1", "num_processes": 2, "process_id": 2}, "from 0 to 1"),

@@ -100,12 +100,13 @@ def test_a_host_without_rows_takes_part_in_any_trainers_update(trainer_type):
 
 @slow
 def test_a_run_continues_from_python_without_a_shared_disk_and_with_unequal_devices():
-    code = f"""import sys, jax, jaxagents
+    code = f"""import sys, time, jax, jaxagents
 host = int(sys.argv[1])
 jax.config.update("jax_num_cpu_devices", 1 + host)
 cluster = dict(coordinator="127.0.0.1:{free_port()}", num_processes=2, process_id=host, num_devices=1, device="cpu")
 run = jaxagents.learn({config(max_steps=400)}, "builtin:Basic", results_dir=f"disk{{host}}", **cluster)
-assert run.resume(400).steps["Basic"] > 800"""
+assert run.resume(400).steps["Basic"] > 800
+time.sleep(40 * (host == 0))  # Longer than JAX waits for a heartbeat."""
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     assert_agree(finish([subprocess.Popen([sys.executable, "-c", code, host], **options) for host in "01"]))
     assert not Path("disk1").exists()
@@ -199,3 +200,8 @@ def test_a_cluster_that_cannot_form_gets_a_message(port):
         ):
             with trainer("--env", "builtin:Basic", *flags) as process:
                 assert words in finish([process], status=1)[0]
+    with trainer("--coordinator", f"127.0.0.1:{port}", "--num-processes", 2, "--process-id", 0) as lonely:
+        assert any("Waiting up to" in line for line in lonely.stdout)
+        time.sleep(1)
+        lonely.send_signal(signal.SIGINT)
+        assert lonely.wait(10) == -signal.SIGINT

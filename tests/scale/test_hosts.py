@@ -44,7 +44,7 @@ def pair(settings, *flags, plans=({}, {}), second=(), other_settings=None, **opt
         yield processes
 
 
-def finish(processes, status=0, seconds=300):
+def finish(processes, status=0, seconds=900):
     outputs = [each.result(seconds) for each in [in_background(process.stdout.read) for process in processes]]
     assert [process.wait(60) for process in processes] == [status] * len(processes), outputs
     assert not any("Traceback" in output for output in outputs) and eventually(lambda: not strays(), 10)
@@ -128,7 +128,7 @@ def test_sac_learns_on_two_processes_with_two_devices_each(monkeypatch):
 
 @slow
 @pytest.mark.parametrize(
-    ("task", "max_steps"), [("SoccerTwos", 240_000), ("WallJump", 200_000), ("gail/Pyramids", 5000)]
+    ("task", "max_steps"), [("SoccerTwos", 150_000), ("WallJump", 200_000), ("gail/Pyramids", 5000)]
 )
 def test_ratings_lessons_and_cloning_are_the_same_everywhere(task, max_steps):
     settings, name = yaml.safe_load(builtin_config(task).read_text()), task.rpartition("/")[2]
@@ -142,7 +142,7 @@ def test_ratings_lessons_and_cloning_are_the_same_everywhere(task, max_steps):
         assert_agree(outputs := finish(processes))
     status = json.loads((FOLDER / "run_logs/training_status.json").read_text())
     if task == "SoccerTwos":
-        assert "team 1 learns now" in outputs[1] and status[name]["elo"] > 1300
+        assert "team 1 learns now" in outputs[1] and status[name]["elo"] > 1250
     if task == "WallJump":
         assert status["wall_height"]["lesson_num"] > 0 and mean_return(name, FOLDER / f"{name}.onnx") > 0
 

@@ -46,6 +46,7 @@ def test_a_run_gives_its_metrics_plots_exports_evaluates_and_trains_on():
     assert len(run.evaluate(7).returns) == 7
 
 
+@pytest.mark.slow
 def test_a_run_is_evaluated_with_its_parameters_and_a_sitting_without_an_update_says_so(capsys):
     settings = config("3DBall", max_steps=100) | {"environment_parameters": {"gravity": 0}}
     run = jaxagents.learn(settings, "builtin:3DBall", seed=0)
@@ -128,6 +129,7 @@ def test_a_task_that_contradicts_its_spec_is_refused_with_both_shapes():
 
 
 @pytest.mark.parametrize("trainer", ["ppo", "sac"])
+@pytest.mark.slow
 def test_after_one_update_a_vmapped_seed_is_the_same_seed_alone(trainer):
     hyperparameters = {"batch_size": 32, "buffer_size": 96, "learning_rate_schedule": "constant"}
     hyperparameters |= {"steps_per_update": 8} if trainer == "sac" else {}

@@ -27,6 +27,7 @@ def test_check_describes_a_real_recording(corpus, capsys):
         assert "Move one of them away" in failure(capsys, name, "mixed")
 
 
+@pytest.mark.slow
 def test_a_policy_cloned_from_unitys_own_recording_balances_the_ball_and_starts_a_run(corpus, capsys):
     demo = corpus / "demos" / "continuous_deprecated_test.demo"
     main(["clone", str(demo), "--behavior", "3DBall", "--run-id", "cloned", "--seed", "1"])
@@ -39,6 +40,7 @@ def test_a_policy_cloned_from_unitys_own_recording_balances_the_ball_and_starts_
     assert "already holds a run" in failure(capsys, "clone", str(demo), "--run-id", "cloned")
 
 
+@pytest.mark.slow
 def test_cloning_with_memory_learns_what_only_the_first_step_shows(capsys):
     spec = vector_spec([1], 0, (2,))
     recording, signs = random_recording(spec, [3] * 40, finished=True), np.arange(40) % 2

@@ -59,6 +59,7 @@ def write_line(summary):
 """
 
 
+@pytest.mark.slow
 def test_a_plugin_trains_over_grpc_from_the_command_line_logs_resumes_and_exports(port, capsys):
     Path("mine.py").write_text(PLUGIN)
     entry = {

@@ -125,6 +125,7 @@ def test_vail_raises_beta_by_the_excess_of_information_and_only_recordings_move_
 
 
 @pytest.mark.parametrize("kind", [Curiosity, RND, lambda *given: GAIL(*given, use_actions=True, use_vail=True)])
+@pytest.mark.slow
 def test_every_sensor_is_learnt_from_and_padding_changes_nothing(kind):
     architecture = dataclasses.replace(SMALL, normalize=True, goal_hypernetwork=True)
     signal, batch = kind(Actor(EVERY_SENSOR, architecture), architecture), batch_of(EVERY_SENSOR)

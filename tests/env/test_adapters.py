@@ -216,6 +216,7 @@ class Guessing(pettingzoo.ParallelEnv):
         return observations, actions, terminated, truncated, {}
 
 
+@pytest.mark.slow
 def test_a_pettingzoo_game_trains_a_behavior_for_each_kind_of_agent():
     entry = {**TINY, "hyperparameters": {"batch_size": 32, "buffer_size": 64, "learning_rate": 0.05}, "max_steps": 1500}
     run = jaxagents.learn({"default_settings": entry}, Guessing(), seed=0)

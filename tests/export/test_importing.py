@@ -129,7 +129,13 @@ def old_run(corpus):
     return folder.parent
 
 
-@pytest.mark.parametrize("path", ["3DBall.onnx", "3DBall/3DBall-500.pt", "3DBall/checkpoint.pt"])
+@pytest.mark.parametrize(
+    "path",
+    [
+        "3DBall.onnx",
+        *(pytest.param(f"3DBall/{name}.pt", marks=pytest.mark.slow) for name in ("3DBall-500", "checkpoint")),
+    ],
+)
 def test_init_path_takes_a_model_or_the_pickle_beside_it(old_run, path):
     entry = BALL | {"init_path": str(old_run / path), "max_steps": 0, "hyperparameters": {"buffer_size": 1024}}
     run = jaxagents.learn({"behaviors": {"3DBall": entry}}, "builtin:3DBall")
@@ -138,6 +144,7 @@ def test_init_path_takes_a_model_or_the_pickle_beside_it(old_run, path):
     np.testing.assert_equal(*jax.device_get([jax.tree.leaves(saved), jax.tree.leaves(expected)]))
 
 
+@pytest.mark.slow
 def test_an_imported_actor_stands_still_while_its_critic_learns(old_run, corpus):
     def trained(max_steps, **flags):
         jaxagents.learn({"behaviors": {"3DBall": entry | {"max_steps": max_steps}}}, "builtin:3DBall", **flags)

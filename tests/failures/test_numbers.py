@@ -141,7 +141,7 @@ def test_large_and_constant_observations_do_not_hinder_learning(port):
     assert_sound()
 
 
-@pytest.mark.parametrize("trainer_type", ["ppo", "sac"])
+@pytest.mark.parametrize("trainer_type", ["ppo", pytest.param("sac", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("on_device", [False, True])
 def test_steps_count_past_32_bits(trainer_type, on_device, port):
     def train(turns, **flags):

@@ -25,7 +25,9 @@ def shown_steps():
 
 
 @posix_only
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", None])
+@pytest.mark.parametrize(
+    "name", ["SIGHUP", *(pytest.param(name, marks=pytest.mark.slow) for name in ("SIGINT", "SIGTERM", None))]
+)
 def test_a_signal_or_a_closed_pipe_saves_and_exports(name, port):
     hangups = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # In case the tests run under nohup.
     with trainer("--env", build(), "--base-port", port, start_new_session=True) as running:
@@ -40,6 +42,7 @@ def test_a_signal_or_a_closed_pipe_saves_and_exports(name, port):
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_killed_run_keeps_rivals_out_until_then_and_resumes_without_doubled_steps(port):
     with trainer(
         "--env", build({"pause": 0.003}), "--base-port", port, settings=config(checkpoint_interval=2000)

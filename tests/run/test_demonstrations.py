@@ -133,6 +133,7 @@ def test_every_signal_and_cloning_train_together_log_and_resume(entry):
     np.testing.assert_equal(to_arrays(train(1, entry, resume=True).state), to_arrays(learner.state))
 
 
+@pytest.mark.slow
 def test_a_resume_may_drop_cloning_but_only_initialising_may_change_the_signals(capsys):
     save_demo(random_recording(SPEC, [7, 9]))
     first = train(21, {"behavioral_cloning": {"demo_path": "a.demo"}})
@@ -145,7 +146,7 @@ def test_a_resume_may_drop_cloning_but_only_initialising_may_change_the_signals(
     assert "the network of reward_signals.rnd" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("driver", ["device", "host"])
+@pytest.mark.parametrize("driver", [pytest.param("device", marks=pytest.mark.slow), "host"])
 def test_a_signals_reward_is_summed_over_whole_episodes_by_both_drivers(driver):
     """A discriminator that is not trained and sees nothing pays log 2 a step. Episodes outlast buffers."""
     save_demo(random_recording(*TASKS["FoodCollector"].behaviors.values(), [9]))

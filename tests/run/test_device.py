@@ -94,6 +94,7 @@ def test_sac_with_memory_every_signal_and_cloning_compiles_whole_and_resumes(cap
     assert run.resume(300).steps == {"A": 5100} and "was not kept" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_short_rollouts_get_a_warning_and_what_cannot_compile_a_line(capsys):
     jaxagents.learn({"behaviors": {"A": {**TINY, "max_steps": 0}}}, Counting(), num_areas=500)
     assert "With 2000 agents, a buffer of A holds only 1 steps of each" in capsys.readouterr().err

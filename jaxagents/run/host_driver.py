@@ -28,7 +28,7 @@ class News(NamedTuple):
     """What one host brings to a meeting."""
 
     stop: bool
-    teams: dict[str, tuple[dict[str, Any], int]]  # Those that are new to it, with their specs and numbers of agents.
+    teams: dict[str, dict[str, Any]]  # The specs of those that are new to it.
     turns: dict[int, int]  # Each player's reports so far, by its number among all.
     tallies: dict[str, Tally]
 
@@ -105,7 +105,7 @@ class HostDriver:
     def _meet(self, agents: dict[str, int]) -> None:
         """`agents` gives this host's number of them in each team that is new to it."""
         behaviors, cluster = self._behaviors, self._cluster
-        teams = {team: (dataclasses.asdict(self._source.behavior_specs[team]), agents[team]) for team in agents}
+        teams = {team: dataclasses.asdict(self._source.behavior_specs[team]) for team in agents}
         turns = {cluster.number(player): count for player, count in self._turns.items()}
         own = News(self._stopping, teams, turns, {name: behavior.tally() for name, behavior in behaviors.items()})
         with self._timers("meet") if cluster.size > 1 else contextlib.nullcontext():
@@ -115,7 +115,7 @@ class HostDriver:
                 behavior.hear([Tally(*each.tallies[name]) for each in news])
             for each in news:
                 dict.update(self._all_turns, each.turns)
-        if arrivals := [(team, spec_from(spec)) for each in news for team, (spec, _) in each.teams.items()]:
+        if arrivals := [(team, spec_from(spec)) for each in news for team, spec in each.teams.items()]:
             self._admit(sorted(arrivals, key=lambda arrival: arrival[0]), agents)
         for behavior in behaviors.values():
             behavior.learn_if_due(self._timers)

@@ -76,8 +76,7 @@ class Learner:
         self.state: LearnerState = jax.device_put(state)
         self._watch, reached = DivergenceWatch(name, self.state), resumed.notes.get(ON_TARGET) if resumed else None
         self._on_target: float | None = reached if self._meets_target(reached) else None
-        earlier = earlier_best(self.folder.best(name)) if resumed and self.saves else None
-        self._best = Best(settings.return_window, earlier)
+        self._best, self._resumed = Best(settings.return_window, None), bool(resumed)
         if resumed:
             self.step, self.gradient_steps, self._earlier_reward = resumed.step, resumed.gradient_steps, resumed.reward
         self._began = self.step, self.gradient_steps
@@ -104,6 +103,8 @@ class Learner:
         """On the leader."""
         self._events = EventFile(self.folder.behavior(self.name), self.step)
         self._events.write_text(self.step, "Hyperparameters", dump_yaml(self.settings.model_dump()))
+        if self._resumed and self.saves:
+            self._best = Best(self.settings.return_window, earlier_best(self.folder.best(self.name)))
         if not (self.inference or self.folder.latest(self.name).exists()):  # So that it can be resumed from any moment.
             write_atomically(self.folder.latest(self.name), self._checkpoint(self.now, None, self._notes()).to_bytes())
 

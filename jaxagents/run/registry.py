@@ -26,8 +26,15 @@ Registered = TypeVar("Registered")
 _OUR_TRAINERS: dict[str, type[Algorithm]] = {"ppo": PPO, "sac": SAC, "poca": POCA}
 _OUR_SIGNALS: dict[str, type[Signal]] = {kind.name: kind for kind in (Extrinsic, Curiosity, GAIL, RND)}
 _SETTING_TYPES = {"float": Number, "int": Integer, "bool": bool, "str": Text}
-_NOT_HYPERPARAMETERS = {"gamma", "strength", "signal_rates", "cloning_rate", "actor_share"}
-_NOT_HYPERPARAMETERS |= {"time_horizon", "sequence_length"}
+_NOT_HYPERPARAMETERS = {
+    "gamma",
+    "strength",
+    "signal_rates",
+    "cloning_rate",
+    "actor_share",
+    "time_horizon",
+    "sequence_length",
+}
 
 TRAINERS, SIGNALS = dict(_OUR_TRAINERS), dict(_OUR_SIGNALS)
 CALLBACKS: dict[str, Callback] = {}

@@ -26,7 +26,7 @@ from jaxagents.specs import BehaviorSpec
 
 _SPARE_PORTS = 500
 _LONGEST_TICK = 1.0  # Of a longer time between two checks, the rest was a laptop's sleep or the trainer's own work.
-_LOG_WATCH_SECONDS = 5.0
+_LOG_WATCH_SECONDS, _REDIAL_SECONDS = 5.0, 1.0
 
 
 class Connection:
@@ -88,7 +88,7 @@ class Connection:
         self._silence += tick
         if self._process and (ending := self._process.exit):
             raise UnityEnvironmentException(f"{self._who} {self._explain_exit(ending)}{self._process.last_words()}")
-        if self.hello and not self._process and int(self._silence) > int(self._silence - tick):
+        if self.hello and not self._process and self._silence > _REDIAL_SECONDS:
             self._require_connection()
         if self._silence > self._timeout:
             self._judge_silence()

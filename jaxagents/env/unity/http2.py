@@ -1,0 +1,129 @@
+"""Unary gRPC calls on one socket: as much of HTTP/2 (RFC 9113) as a server with one method needs.
+
+grpcio's server passes each call through several threads, which takes longer than all else in a small scene's step.
+With one method and no metadata, no request header needs decoding.
+"""
+
+import collections
+import socket
+import struct
+from collections.abc import Iterator
+
+_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+_DATA, _HEADERS, _RESET, _SETTINGS, _PING, _WINDOW_UPDATE = 0, 1, 3, 4, 6, 8  # Other frames need no response.
+_END_STREAM, _ACK, _END_HEADERS, _PADDED = 1, 1, 4, 8
+_INITIAL_WINDOW_SIZE, _MAX_FRAME_SIZE = 4, 5
+_USUAL_WINDOW, _USUAL_FRAME = 65_535, 16_384
+_OUR_WINDOW, _OUR_FRAME = 1 << 30, 1 << 22  # No request is longer than this window, so only the socket's is renewed.
+_FRAME_HEAD, _SETTING, _MESSAGE_HEAD = struct.Struct(">IBI"), struct.Struct(">HI"), struct.Struct(">?I")
+_NUMBER = (1 << 31) - 1  # The bit above is reserved.
+
+
+def _frame(kind: int, flags: int, stream: int, payload: bytes | memoryview = b"") -> bytes:
+    return _FRAME_HEAD.pack(len(payload) << 8 | kind, flags, stream) + payload
+
+
+def _header(name: bytes, value: bytes) -> bytes:
+    """A literal that enters no table (RFC 7541, 6.2.2)."""
+    return bytes([0, len(name)]) + name + bytes([len(value)]) + value
+
+
+# A table of size 0, which suits whatever limit the client sets, and ":status: 200" from the static one.
+_RESPONSE = b"\x20\x88" + _header(b"content-type", b"application/grpc")
+_OK = _header(b"grpc-status", b"0")
+_TOO_LARGE = _header(b"grpc-status", b"8") + _header(b"grpc-message", b"The request is larger than the trainer takes")
+
+
+class Calls:
+    """Blocks, and belongs to one thread. Raises `OSError` once the client has gone, or has broken the protocol."""
+
+    def __init__(self, client: socket.socket, most_bytes: int) -> None:
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._send, self._file, self._most_bytes = client.sendall, client.makefile("rb", 1 << 16), most_bytes
+        self._requests: dict[int, bytearray] = {}  # Of the streams that are open.
+        self._complete: collections.deque[int] = collections.deque()
+        self._credit = {0: _USUAL_WINDOW}  # What may still be sent: in all, and on each stream beyond `_stream_window`.
+        self._stream_window, self._received = _USUAL_WINDOW, 0
+
+    def __iter__(self) -> Iterator[tuple[int, bytes]]:
+        """Each call's stream and message."""
+        with self._file:
+            settings = _SETTING.pack(_INITIAL_WINDOW_SIZE, _OUR_WINDOW) + _SETTING.pack(_MAX_FRAME_SIZE, _OUR_FRAME)
+            self._send(_frame(_SETTINGS, 0, 0, settings) + _frame(_WINDOW_UPDATE, 0, 0, _OUR_WINDOW.to_bytes(4)))
+            _require(self._read(len(_PREFACE)) == _PREFACE)
+            while True:
+                while not self._complete:
+                    self._receive()
+                if (stream := self._complete.popleft()) in self._requests:
+                    yield stream, self._take(stream)
+
+    def answer(self, stream: int, message: bytes) -> None:
+        """In one write, unless the client's windows are too small for it."""
+        body = memoryview(_MESSAGE_HEAD.pack(False, len(message)) + message)
+        frames = [_frame(_HEADERS, _END_HEADERS, stream, _RESPONSE)]
+        while body and stream in self._requests:
+            size = min(len(body), _USUAL_FRAME, self._credit[0], self._stream_window + self._credit[stream])
+            if size > 0:
+                frames.append(_frame(_DATA, 0, stream, body[:size]))
+                body = body[size:]
+                self._credit[0] -= size
+                self._credit[stream] -= size
+            else:
+                self._send(b"".join(frames))
+                frames.clear()
+                self._receive()
+        if stream in self._requests:
+            self._send(b"".join([*frames, _frame(_HEADERS, _END_HEADERS | _END_STREAM, stream, _OK)]))
+            self._close(stream)
+
+    def _take(self, stream: int) -> bytes:
+        request, self._requests[stream] = self._requests[stream], bytearray()
+        _require(request.startswith(_MESSAGE_HEAD.pack(False, max(0, len(request) - _MESSAGE_HEAD.size))))
+        return bytes(memoryview(request)[_MESSAGE_HEAD.size :])
+
+    def _receive(self) -> None:
+        head, flags, stream = _FRAME_HEAD.unpack(self._read(_FRAME_HEAD.size))
+        size, kind, stream = head >> 8, head & 255, stream & _NUMBER
+        _require(size <= _OUR_FRAME)
+        payload = self._read(size)
+        if kind == _DATA:
+            self._receive_data(stream, flags, payload)
+        elif kind == _HEADERS and stream and stream not in self._requests:
+            self._requests[stream], self._credit[stream] = bytearray(), 0
+        elif kind == _WINDOW_UPDATE and stream in self._credit:
+            self._credit[stream] += int.from_bytes(payload) & _NUMBER
+        elif kind == _RESET and stream in self._requests:
+            self._close(stream)
+        elif kind == _PING and not flags & _ACK:
+            self._send(_frame(_PING, _ACK, 0, payload))
+        elif kind == _SETTINGS and not flags & _ACK:
+            _require(size % _SETTING.size == 0)
+            self._stream_window = dict(_SETTING.iter_unpack(payload)).get(_INITIAL_WINDOW_SIZE, self._stream_window)
+            self._send(_frame(_SETTINGS, _ACK, 0))
+        if kind in (_DATA, _HEADERS) and flags & _END_STREAM:
+            self._complete.append(stream)
+
+    def _receive_data(self, stream: int, flags: int, payload: bytes) -> None:
+        self._received += len(payload)
+        if self._received > _OUR_WINDOW // 4:
+            self._send(_frame(_WINDOW_UPDATE, 0, 0, self._received.to_bytes(4)))
+            self._received = 0
+        if (request := self._requests.get(stream)) is None:
+            return
+        request += payload[1 : len(payload) - sum(payload[:1])] if flags & _PADDED else payload
+        if max(int.from_bytes(request[1 : _MESSAGE_HEAD.size]), len(request) - _MESSAGE_HEAD.size) > self._most_bytes:
+            refusal = _frame(_HEADERS, _END_HEADERS | _END_STREAM, stream, _RESPONSE + _TOO_LARGE)
+            self._send(refusal + _frame(_RESET, 0, stream, bytes(4)))
+            self._close(stream)
+
+    def _close(self, stream: int) -> None:
+        del self._requests[stream], self._credit[stream]
+
+    def _read(self, size: int) -> bytes:
+        _require(len(data := self._file.read(size)) == size)
+        return data
+
+
+def _require(holds: bool) -> None:
+    if not holds:
+        raise ConnectionError

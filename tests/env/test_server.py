@@ -4,7 +4,6 @@ import contextlib
 import queue
 import random
 import socket
-import time
 
 import grpc
 import h2.connection
@@ -14,6 +13,7 @@ from h2.settings import SettingCodes
 
 from jaxagents.env.unity import http2, server
 from tests.failures.support import eventually
+from tests.support import in_background
 
 PATH = "/communicator_objects.UnityToExternalProto/Exchange"
 HEADERS = [(":method", "POST"), (":scheme", "http"), (":path", PATH), (":authority", "localhost")]
@@ -133,14 +133,15 @@ def test_noise_ends_only_its_own_connection(mirror):
         assert call(b"ab", timeout=30) == b"ba"
 
 
-@pytest.mark.slow
-def test_a_call_outlasts_a_long_update(port):
-    """Pings wait for the reply, and grpcio would give up on one after a minute if it gave up at all."""
+@pytest.mark.parametrize("size", [32 << 10, 64 << 20])
+def test_answering_does_not_wait_for_a_frozen_player(size, port):
     requests = queue.SimpleQueue()
-    with contextlib.closing(server.Server(port, 0, requests.put, lambda _: True)) as slow, dialed(port) as call:
-        for pause in (0, 0, 130):
-            pending = call.future(bytes(100_000))
-            requests.get(timeout=30)
-            time.sleep(pause)
-            slow.answer(bytes(1 << 20))
-            assert len(pending.result(30)) == 1 << 20
+    with contextlib.closing(server.Server(port, 0, requests.put, lambda _: True)) as trainer:
+        client = Strict(port, {SettingCodes.INITIAL_WINDOW_SIZE: 1 << 30})
+        with client.socket:
+            client.state.increment_flow_control_window(1 << 30)
+            client.send(b"ab", random.Random(0))
+            client.socket.sendall(client.state.data_to_send())
+            assert requests.get(timeout=30) == b"ab"
+            in_background(trainer.answer, bytes(size)).result(30)
+            in_background(trainer.close).result(30)

@@ -4,9 +4,9 @@ grpcio's server passes each call through several threads, which takes longer tha
 With one method and no metadata, no request header needs decoding.
 """
 
-import collections
 import socket
 import struct
+import threading
 from collections.abc import Iterator
 
 _PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
@@ -35,73 +35,61 @@ _TOO_LARGE = _header(b"grpc-status", b"8") + _header(b"grpc-message", b"The requ
 
 
 class Calls:
-    """Blocks, and belongs to one thread. Raises `OSError` once the client has gone, or has broken the protocol."""
+    """One thread iterates, and any may answer. Raises `OSError` once the client has gone, or has broken the rules."""
 
     def __init__(self, client: socket.socket, most_bytes: int) -> None:
-        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._send, self._file, self._most_bytes = client.sendall, client.makefile("rb", 1 << 16), most_bytes
-        self._requests: dict[int, bytearray] = {}  # Of the streams that are open.
-        self._complete: collections.deque[int] = collections.deque()
+        self._client, self._most_bytes, self._lock = client, most_bytes, threading.Lock()
+        self._requests: dict[int, bytearray | None] = {}  # Of the streams that are open; None once it is whole.
+        self._unsent: dict[int, memoryview] = {}
         self._credit = {0: _USUAL_WINDOW}  # What may still be sent: in all, and on each stream beyond `_stream_window`.
         self._stream_window, self._received = _USUAL_WINDOW, 0
 
     def __iter__(self) -> Iterator[tuple[int, bytes]]:
         """Each call's stream and message."""
-        with self._file:
-            settings = _SETTING.pack(_INITIAL_WINDOW_SIZE, _OUR_WINDOW) + _SETTING.pack(_MAX_FRAME_SIZE, _OUR_FRAME)
-            self._send(_frame(_SETTINGS, 0, 0, settings) + _frame(_WINDOW_UPDATE, 0, 0, _OUR_WINDOW.to_bytes(4)))
-            _require(self._read(len(_PREFACE)) == _PREFACE)
+        self._client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        settings = _SETTING.pack(_INITIAL_WINDOW_SIZE, _OUR_WINDOW) + _SETTING.pack(_MAX_FRAME_SIZE, _OUR_FRAME)
+        self._send(_frame(_SETTINGS, 0, 0, settings), _frame(_WINDOW_UPDATE, 0, 0, _OUR_WINDOW.to_bytes(4)))
+        with self._client.makefile("rb", 1 << 16) as file:
+            _require(file.read(len(_PREFACE)) == _PREFACE)
             while True:
-                while not self._complete:
-                    self._receive()
-                if (stream := self._complete.popleft()) in self._requests:
+                _require(len(head := file.read(_FRAME_HEAD.size)) == _FRAME_HEAD.size)
+                size_and_kind, flags, stream = _FRAME_HEAD.unpack(head)
+                (size, kind), stream = divmod(size_and_kind, 256), stream & _NUMBER
+                _require(size <= _OUR_FRAME and len(payload := file.read(size)) == size)
+                with self._lock:
+                    self._receive(kind, flags, stream, payload)
+                    whole = kind in (_DATA, _HEADERS) and flags & _END_STREAM and self._requests.get(stream) is not None
+                if whole:
                     yield stream, self._take(stream)
 
     def answer(self, stream: int, message: bytes) -> None:
-        """In one write, unless the client's windows are too small for it."""
-        body = memoryview(_MESSAGE_HEAD.pack(False, len(message)) + message)
-        frames = [_frame(_HEADERS, _END_HEADERS, stream, _RESPONSE)]
-        while body and stream in self._requests:
-            size = min(len(body), _USUAL_FRAME, self._credit[0], self._stream_window + self._credit[stream])
-            if size > 0:
-                frames.append(_frame(_DATA, 0, stream, body[:size]))
-                body = body[size:]
-                self._credit[0] -= size
-                self._credit[stream] -= size
-            else:
-                self._send(b"".join(frames))
-                frames.clear()
-                self._receive()
-        if stream in self._requests:
-            self._send(b"".join([*frames, _frame(_HEADERS, _END_HEADERS | _END_STREAM, stream, _OK)]))
-            self._close(stream)
+        """In one write, as far as the client's windows allow. The rest follows as they open."""
+        with self._lock:
+            if stream in self._requests:  # Or it was cancelled.
+                self._unsent[stream] = memoryview(_MESSAGE_HEAD.pack(False, len(message)) + message)
+                self._flush(_frame(_HEADERS, _END_HEADERS, stream, _RESPONSE))
 
     def _take(self, stream: int) -> bytes:
-        request, self._requests[stream] = self._requests[stream], bytearray()
+        request, self._requests[stream] = self._requests[stream] or bytearray(), None
         _require(request.startswith(_MESSAGE_HEAD.pack(False, max(0, len(request) - _MESSAGE_HEAD.size))))
         return bytes(memoryview(request)[_MESSAGE_HEAD.size :])
 
-    def _receive(self) -> None:
-        head, flags, stream = _FRAME_HEAD.unpack(self._read(_FRAME_HEAD.size))
-        size, kind, stream = head >> 8, head & 255, stream & _NUMBER
-        _require(size <= _OUR_FRAME)
-        payload = self._read(size)
+    def _receive(self, kind: int, flags: int, stream: int, payload: bytes) -> None:
         if kind == _DATA:
             self._receive_data(stream, flags, payload)
-        elif kind == _HEADERS and stream and stream not in self._requests:
+        elif kind == _HEADERS and stream not in self._credit:
             self._requests[stream], self._credit[stream] = bytearray(), 0
         elif kind == _WINDOW_UPDATE and stream in self._credit:
             self._credit[stream] += int.from_bytes(payload) & _NUMBER
+            self._flush()
         elif kind == _RESET and stream in self._requests:
             self._close(stream)
         elif kind == _PING and not flags & _ACK:
             self._send(_frame(_PING, _ACK, 0, payload))
         elif kind == _SETTINGS and not flags & _ACK:
-            _require(size % _SETTING.size == 0)
+            _require(len(payload) % _SETTING.size == 0)
             self._stream_window = dict(_SETTING.iter_unpack(payload)).get(_INITIAL_WINDOW_SIZE, self._stream_window)
-            self._send(_frame(_SETTINGS, _ACK, 0))
-        if kind in (_DATA, _HEADERS) and flags & _END_STREAM:
-            self._complete.append(stream)
+            self._flush(_frame(_SETTINGS, _ACK, 0))
 
     def _receive_data(self, stream: int, flags: int, payload: bytes) -> None:
         self._received += len(payload)
@@ -113,15 +101,28 @@ class Calls:
         request += payload[1 : len(payload) - sum(payload[:1])] if flags & _PADDED else payload
         if max(int.from_bytes(request[1 : _MESSAGE_HEAD.size]), len(request) - _MESSAGE_HEAD.size) > self._most_bytes:
             refusal = _frame(_HEADERS, _END_HEADERS | _END_STREAM, stream, _RESPONSE + _TOO_LARGE)
-            self._send(refusal + _frame(_RESET, 0, stream, bytes(4)))
+            self._send(refusal, _frame(_RESET, 0, stream, bytes(4)))
             self._close(stream)
+
+    def _flush(self, *first: bytes) -> None:
+        frames, credit = list(first), self._credit
+        for stream, body in list(self._unsent.items()):
+            while (size := min(len(body), _USUAL_FRAME, credit[0], self._stream_window + credit[stream])) > 0:
+                frames.append(_frame(_DATA, 0, stream, body[:size]))
+                self._unsent[stream] = body = body[size:]
+                credit[0], credit[stream] = credit[0] - size, credit[stream] - size
+            if not body:
+                frames.append(_frame(_HEADERS, _END_HEADERS | _END_STREAM, stream, _OK))
+                self._close(stream)
+        self._send(*frames)
+
+    def _send(self, *frames: bytes) -> None:
+        if frames:
+            self._client.sendall(b"".join(frames))
 
     def _close(self, stream: int) -> None:
         del self._requests[stream], self._credit[stream]
-
-    def _read(self, size: int) -> bytes:
-        _require(len(data := self._file.read(size)) == size)
-        return data
+        self._unsent.pop(stream, None)
 
 
 def _require(holds: bool) -> None:

@@ -1,8 +1,8 @@
 """The gRPC server that one player calls. It moves bytes and knows nothing of what they mean."""
 
+import collections
 import contextlib
 import errno
-import queue
 import selectors
 import socket
 import threading
@@ -16,7 +16,7 @@ from jaxagents.log import logger
 
 MAX_REQUEST_BYTES = 512 << 20
 _TAKEN = errno.EADDRINUSE, getattr(errno, "WSAEACCES", errno.EADDRINUSE)  # Windows reserves ranges of ports.
-_FAREWELL_SECONDS = 1
+_SMALL_REPLY_BYTES = 32 << 10  # The sockets of every system hold this much, even if the player has frozen.
 
 
 class Server:
@@ -33,8 +33,8 @@ class Server:
         self._listeners = _listen_on_loopback(port, worker_id)
         self._callers: set[socket.socket] = set()
         self._player: socket.socket | None = None
-        self._admitting, self._exchanging, self._warned = threading.Lock(), threading.Lock(), False
-        self._answers: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._admitting, self._warned = threading.Lock(), False
+        self._waiting: collections.deque[tuple[Calls, int]] = collections.deque()
         self._alarm, alarmed = socket.socketpair()
         self._acceptor = _start(self._accept, alarmed)
 
@@ -44,18 +44,21 @@ class Server:
         return self._player in self._callers
 
     def answer(self, reply: bytes) -> None:
-        self._answers.put(reply)
+        """Returns at once. A small reply is written from this thread, since waking another takes longer."""
+        if len(reply) <= _SMALL_REPLY_BYTES:
+            _answer(*self._waiting.popleft(), reply)
+        else:
+            _start(_answer, *self._waiting.popleft(), reply)
 
     def close(self) -> None:
         """Tells a waiting player to quit and frees the port. A busy player quits when its next call fails."""
         if self._closed:
             return
         self._closed = True
-        self.answer(protocol.CLOSE)
+        while self._waiting:
+            self.answer(protocol.CLOSE)
         self._alarm.close()
         self._acceptor.join()
-        if self._exchanging.acquire(timeout=_FAREWELL_SECONDS):
-            self._exchanging.release()
         for caller in self._callers.copy():
             with contextlib.suppress(OSError):
                 caller.shutdown(socket.SHUT_RDWR)
@@ -76,11 +79,9 @@ class Server:
             for stream, request in (calls := Calls(caller, MAX_REQUEST_BYTES)):
                 if self._closed or not (caller is self._player or self._admit(caller, request)):
                     calls.answer(stream, protocol.CLOSE)
-                    continue
-                with self._exchanging:
+                else:
+                    self._waiting.append((calls, stream))
                     self._deliver(request)
-                    del request  # It can be large.
-                    calls.answer(stream, self._answers.get())
         self._callers.discard(caller)
 
     def _admit(self, caller: socket.socket, request: bytes) -> bool:
@@ -96,9 +97,14 @@ class Server:
             return self._player is caller
 
 
-def _start(work: Callable[[Any], None], argument: Any) -> threading.Thread:
-    """A thread that does not keep Python from exiting while a call waits for its reply."""
-    thread = threading.Thread(target=work, args=(argument,), name="jaxagents-exchange", daemon=True)
+def _answer(calls: Calls, stream: int, reply: bytes) -> None:
+    with contextlib.suppress(OSError):  # A player that has gone is noticed by its silence.
+        calls.answer(stream, reply)
+
+
+def _start(work: Callable[..., None], *arguments: Any) -> threading.Thread:
+    """A thread that does not keep Python from exiting while a player is connected."""
+    thread = threading.Thread(target=work, args=arguments, name="jaxagents-exchange", daemon=True)
     thread.start()
     return thread
 

@@ -33,7 +33,7 @@ def config(name="Basic", **entry):
 
 def test_a_run_gives_its_metrics_plots_exports_evaluates_and_trains_on():
     seen = []
-    first = jaxagents.learn(RunSettings(**config()), Basic(), seed=0, callbacks=[seen.append])
+    first = jaxagents.learn(RunSettings(**config()), Basic(), seed=1, callbacks=[seen.append])
     run = first.resume(200)
     assert (first.steps, run.steps) == ({"Basic": 320}, {"Basic": 576})
     table, logged = run.metrics(), scalars(run.folder / "Basic", REWARD)

@@ -22,6 +22,7 @@ from jaxagents.log import logger
 from jaxagents.run import curves, devices, sources, statistics
 from jaxagents.run.assemble import Recipe, assemble, coefficients_at
 from jaxagents.run.budget import Demand, require_room
+from jaxagents.run.compiled import jit
 from jaxagents.run.curriculum import Curriculum
 from jaxagents.run.demonstrations import load_demonstrations
 from jaxagents.run.device_driver import obstacle_to_device, warn_of_short_rollouts
@@ -174,7 +175,7 @@ def _compile(scene: Scene, recipes: list[Recipe], entries: list[BehaviorSettings
         totals = trace.totals.reward.sum(where=trace.ended), trace.ended.sum(), metrics[SKIPPED]
         return state, play, jax.numpy.stack(totals)
 
-    compiled = jax.jit(jax.vmap(start)), jax.jit(jax.vmap(iterate, (0, 0, 0, 0, None)), donate_argnums=2)
+    compiled = jit(jax.vmap(start)), jit(jax.vmap(iterate, (0, 0, 0, 0, None)), donate_argnums=2)
     return functools.partial(compiled[0], own), functools.partial(compiled[1], own), program({})
 
 

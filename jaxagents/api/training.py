@@ -58,6 +58,7 @@ def _train(settings: RunSettings, env: Given, typed: dict[str, Any], callbacks: 
         sources.check_parameters(settings, env)
         device = devices.choose_device(settings, typed="device" in typed)
         spread = devices.spread_from(device, settings.scale_settings.num_devices, cluster)
+        acting = devices.acting_devices(settings, device, typed="acting_device" in typed)
         if settings.debug:
             logger.info(f"Resolved settings:\n{dump_yaml(settings.model_dump())}")
         logger.info(f"Running on {devices.describe(device)}, with seed {settings.env_settings.seed}.")
@@ -68,7 +69,7 @@ def _train(settings: RunSettings, env: Given, typed: dict[str, Any], callbacks: 
         with (
             jax.default_device(device),
             contextlib.ExitStack() as players_open,
-            Session(settings, callbacks, cluster, spread) as session,
+            Session(settings, callbacks, cluster, spread, acting) as session,
         ):
             _drive(session, env, set(typed), players_open)
     steps = {name: learner.step for name, learner in session.learners.items()}
@@ -125,7 +126,11 @@ def _drive(session: Session, env: Given, typed: set[str], players_open: contextl
     sources.mention_unused(settings, env, typed)
     if scene := sources.builtin_scene(settings, env):
         if not (obstacle := obstacle_to_device(scene, settings)):
+            if settings.scale_settings.acting_device:
+                logger.warning("No effect on a task that compiles with its updates: --acting-device.")
             return drive_on_device(session, scene)
         logger.info(f"A run with {obstacle} does not compile together with its task, so this steps it from Python.")
-    source = players_open.enter_context(sources.open_source(settings, env, typed, session.folder.logs, session.cluster))
-    HostDriver(session, source, 1 if sources.in_process(settings, env) else settings.env_settings.num_envs).run()
+    opening = sources.open_source(settings, env, typed, session.folder.logs, session.cluster, session.timers)
+    in_process = sources.in_process(settings, env)
+    HostDriver(session, players_open.enter_context(opening), 1 if in_process else settings.env_settings.num_envs).run()
+    session.advise(in_process=in_process)

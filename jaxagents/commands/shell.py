@@ -12,9 +12,12 @@ import platform
 import runpy
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
+
+import platformdirs
 
 from jaxagents.errors import JaxAgentsError
 from jaxagents.log import logger
@@ -38,6 +41,9 @@ def prepare_jax() -> None:
     """Imports the trainer, set up for a process of its own."""
     if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 4)  # Otherwise each of the compiler's threads keeps what it has freed.
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("jaxagents", appauthor=False))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")  # Most of ours take under JAX's 1 s.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")  # It compiles instead.
     import_safely("jaxagents.api.training")
     import jax
 

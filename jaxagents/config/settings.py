@@ -71,6 +71,7 @@ class TorchSettings(Section):
 
 class ScaleSettings(Section):
     num_devices: Count | None = _flag(None, "The devices that learn on each host. Default: 1, or in a cluster all.")
+    acting_device: Text | None = _flag(None, "Where actions are chosen. Default: the quicker of --device and the CPU.")
     distributed: bool = _flag(False, "Joins the cluster that JAX detects, as under Slurm or on a TPU pod.")
     coordinator: Text | None = _flag(None, "HOST:PORT, at which process 0 listens for the others.")
     num_processes: Count | None = _flag(None, "How many processes train together.")

@@ -24,14 +24,17 @@ class Demand(NamedTuple):
     pace: Pace
     max_steps: int
     agents: int
+    threaded: bool = False
 
     @property
     def host_rows(self) -> int:
         """The buffer, and a trajectory of every agent: these are open, or close together and overshoot it.
 
         An episode's last observation takes a row of its own, and a quarter more covers episodes of four steps.
+        With `threaded`, the next buffer fills while one is learnt from.
         """
-        return min(self.pace.buffer_size, self.max_steps) * 5 // 4 + self.agents * (self.pace.time_horizon + 1)
+        rows = min(self.pace.buffer_size, self.max_steps) * 5 // 4 + self.agents * (self.pace.time_horizon + 1)
+        return 2 * rows if self.threaded and self.algorithm.on_policy else rows
 
     def bytes(self, on_device: bool) -> int:
         pace, row_bytes = self.pace, Store.serving(self.algorithm).rows.row_bytes
@@ -51,7 +54,7 @@ def require_room(demands: Sequence[Demand], on_device: bool) -> None:
             f"Full buffers will take {total / 2**30:,.1f} GiB, and only {free / 2**30:,.1f} GiB is free now."
         )
     if total > memory:
-        name, _, pace, _, count = largest = max(demands, key=lambda demand: demand.bytes(on_device))
+        name, _, pace, _, count, _ = largest = max(demands, key=lambda demand: demand.bytes(on_device))
         setting = "buffer_size" if pace.buffer_size > count * pace.time_horizon else "time_horizon, or use fewer agents"
         parts = f"up to {largest.host_rows:,} steps: buffer_size, and time_horizon for each of {count:,} agents"
         if on_device:

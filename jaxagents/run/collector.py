@@ -90,6 +90,10 @@ class Collector:
         )
 
     @property
+    def decisions(self) -> int:
+        return self._decisions.total()
+
+    @property
     def most_closed_at_once(self) -> int:
         """The rows that would close if every agent now in play finished a full trajectory."""
         return len(self._agents) * (self._time_horizon + self._piece_length)
@@ -143,9 +147,11 @@ class Collector:
         return self.store.cut(closed.head, closed.length, self._piece_length)
 
     def sweep(self, *kept: np.ndarray) -> None:
-        """Frees every row but those `kept` and those that open trajectories need. Take the closed ones first."""
+        """Frees every row but those `kept` and those of the trajectories that are open or have not been taken."""
         agents = np.array([agent for known in self._known.values() for agent in known.values()], np.int64)
-        rows, _ = self.store.cut(self._agents["head"][agents], self._agents["steps"][agents] + 1)
+        heads, lengths, *_ = self.closed
+        heads = np.append(heads, self._agents["head"][agents])
+        rows, _ = self.store.cut(heads, np.append(lengths, self._agents["steps"][agents]) + 1)
         self.store.keep_only(np.concatenate([rows[:, 0], *kept]))
 
     def _notice_silence(self, report: TeamReport, deciding: np.ndarray) -> None:

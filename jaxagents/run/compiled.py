@@ -1,19 +1,35 @@
 """Calling pure methods compiled, on few enough shapes: each new one costs a compilation."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
 
+def jit(function: Callable[..., Any], **options: Any) -> Any:
+    """`jax.jit`, in which plain keys draw from Philox.
+
+    On the CPU, JAX's usual Threefry is a loop that takes longer to run than a small network, and long to compile.
+    """
+
+    @functools.wraps(function)
+    def with_philox(*args: Any) -> Any:
+        with jax.default_prng_impl("philox4x32"):
+            return function(*args)
+
+    return jax.jit(with_philox, **options)
+
+
 def _call(owner: Any, method: str, *args: Any) -> Any:
     return getattr(owner, method)(*args)
 
 
-call = jax.jit(_call, static_argnums=(0, 1))  # Equal owners share their compilations.
-call_donating = jax.jit(_call, static_argnums=(0, 1), donate_argnums=3)  # The method's second argument is used up.
+call = jit(_call, static_argnums=(0, 1))  # Equal owners share their compilations.
+call_donating = jit(_call, static_argnums=(0, 1), donate_argnums=3)  # The method's second argument is used up.
 # Optimising a function that runs only once would take longer than it saves.
-call_once = jax.jit(_call, static_argnums=(0, 1), compiler_options={"xla_backend_optimization_level": 0})
+call_once = jit(_call, static_argnums=(0, 1), compiler_options={"xla_backend_optimization_level": 0})
 
 
 def power_of_two(count: int) -> int:

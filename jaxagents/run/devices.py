@@ -1,5 +1,6 @@
 """Choosing a device, by JAX's name for it or by torch's."""
 
+import contextlib
 import re
 from typing import Any
 
@@ -30,13 +31,26 @@ def find_device(name: str | None) -> Any:
 
 
 def choose_device(settings: RunSettings, *, typed: bool) -> Any:
+    return _find_or_cpu(settings.torch_settings.device, "torch_settings.device", typed)
+
+
+def acting_devices(settings: RunSettings, learning: Any, *, typed: bool) -> list[Any]:
+    """Those to try. For a few agents, the way to an accelerator and back can take longer than the CPU's arithmetic."""
+    if name := settings.scale_settings.acting_device:
+        return [_find_or_cpu(name, "scale_settings.acting_device", typed)]
+    with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out.
+        return [] if learning.platform == "cpu" else [learning, jax.local_devices(backend="cpu")[0]]
+    return []
+
+
+def _find_or_cpu(name: str | None, key: str, typed: bool) -> Any:
     """A missing device is an error only if it was `typed`, since configs travel between machines."""
     try:
-        return find_device(settings.torch_settings.device)
+        return find_device(name)
     except ConfigError as error:
         if typed:
             raise
-        logger.warning(f"torch_settings.device: {error} Using the CPU.")
+        logger.warning(f"{key}: {error} Using the CPU.")
         return find_device("cpu")
 
 

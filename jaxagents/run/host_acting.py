@@ -1,6 +1,7 @@
 """One compiled policy call for all the waiting agents of a behavior."""
 
 import functools
+import timeit
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,13 +11,15 @@ import numpy as np
 from jaxagents.algos.algorithm import Algorithm
 from jaxagents.algos.batch import Decision
 from jaxagents.env.base_env import DecisionSteps
+from jaxagents.log import logger
 from jaxagents.nets.actor import Policy
-from jaxagents.run.compiled import pad, power_of_two
+from jaxagents.run.compiled import jit, pad, power_of_two
+from jaxagents.run.devices import describe
 
-_FEWEST_ROWS = 16
+_FEWEST_ROWS, _TRIALS, _MOST_COPIES = 16, 20, 8
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jit, static_argnums=0)
 def _act(
     algorithm: Algorithm, policy: Policy, key: jax.Array, obs: list[jax.Array], action_mask: jax.Array, memory: Any
 ) -> tuple[jax.Array, Decision]:
@@ -25,9 +28,13 @@ def _act(
 
 
 class HostActor:
-    def __init__(self, algorithm: Algorithm, key: jax.Array) -> None:
-        self._algorithm, self._key, self._spec = algorithm, key, algorithm.actor.spec
+    """Acts on whichever of the `devices` is quickest at its first call. With none, it acts where the policy is."""
+
+    def __init__(self, algorithm: Algorithm, key: jax.Array, devices: Sequence[Any], behavior: str) -> None:
+        self._algorithm, self._key, self._spec, self._behavior = algorithm, key, algorithm.actor.spec, behavior
         self._usual_rows = 0  # Of the first call. In most scenes every call has as many, and so needs no padding.
+        self._devices = list(devices)
+        self._copies: dict[int, tuple[Policy, Policy]] = {}  # By id. Holding the original keeps that from being reused.
 
     def act(
         self, policy: Policy, groups: Sequence[DecisionSteps], memories: Sequence[np.ndarray]
@@ -46,7 +53,31 @@ class HostActor:
             if group.action_mask:
                 np.concatenate(group.action_mask, axis=1, out=action_mask[rows])
         memory = pad(np.concatenate(memories), size) if memories else None
-        self._key, decision = _act(self._algorithm, policy, self._key, obs, action_mask, memory)
+        if len(self._devices) > 1:
+            self._choose_device(policy, obs, action_mask, memory)
+        if self._devices:
+            policy = self._copy(policy)
+        self._key, leaves, structure = self._call(policy, self._key, obs, action_mask, memory)
+        return [(action_mask[rows], structure.unflatten([leaf[rows] for leaf in leaves])) for rows in places]
+
+    def _call(self, *inputs: Any) -> tuple[jax.Array, list[np.ndarray], Any]:
+        key, decision = _act(self._algorithm, *inputs)
         leaves, structure = jax.tree.flatten(decision)
-        leaves = [np.asarray(leaf) for leaf in leaves]
-        return [(action_mask[rows], jax.tree.unflatten(structure, [leaf[rows] for leaf in leaves])) for rows in places]
+        return key, [np.asarray(leaf) for leaf in leaves], structure
+
+    def _choose_device(self, policy: Policy, *inputs: Any) -> None:
+        seconds = {}
+        for device in self._devices:
+            trial = functools.partial(self._call, *jax.device_put((policy, self._key), device), *inputs)
+            seconds[device] = np.median(timeit.repeat(trial, number=1, repeat=_TRIALS))  # The first one compiles.
+        self._devices = [min(seconds, key=seconds.__getitem__)]
+        times = ", ".join(f"{1000 * each:.2f} ms on {describe(device)}" for device, each in seconds.items())
+        logger.info(f"{self._behavior} acts on {describe(self._devices[0])}. A step takes {times}.")
+
+    def _copy(self, policy: Policy) -> Policy:
+        if id(policy) not in self._copies:
+            if len(self._copies) == _MOST_COPIES:
+                self._copies.clear()
+            copy, self._key = jax.device_put((policy, self._key), self._devices[0])
+            self._copies[id(policy)] = policy, copy
+        return self._copies[id(policy)][1]

@@ -38,17 +38,17 @@ class Tally(NamedTuple):
 class HostBehavior:
     """All players and teams share its policy, except for the teams that the `league` gives an opponent."""
 
-    def __init__(self, learner: Learner, league: League, agents: int, no_graphics: bool) -> None:
+    def __init__(self, learner: Learner, league: League, agents: int, no_graphics: bool, devices: list[Any]) -> None:
         algorithm, pace, self.learner, self._league = learner.algorithm, learner.pace, learner, league
         store = Store.serving(algorithm)
         if learner.training:
-            demand = Demand(learner.name, algorithm, pace, learner.settings.max_steps, agents)
-            store.rows.reserve(max(1, min(demand.host_rows, 2 * pace.buffer_size)))
+            demand = Demand(learner.name, algorithm, pace, learner.settings.max_steps, agents, learner.threaded)
+            store.rows.reserve(max(1, min(demand.host_rows, 3 * pace.buffer_size)))
         self._collector = Collector(store, pace.time_horizon, pace.sequence_length)
         # Opponents are followed for their memories and results. Their rows are never read.
         self._opponents = Collector(Store(learner.spec, store.memory_size), time_horizon=1)
         self.learning = (OnPolicyLearning if algorithm.on_policy else ReplayLearning)(learner, self._collector)
-        self._actor = HostActor(algorithm, learner.key(learner.own("act")))
+        self._actor = HostActor(algorithm, learner.key(learner.own("act")), devices, learner.name)
         self._no_graphics = no_graphics
         self._cameras: dict[int, CameraWatch] = collections.defaultdict(lambda: CameraWatch(learner.name, learner.spec))
         self._warned_of_groups, self._warned_of_vanishing = algorithm.sees_mates, False
@@ -59,7 +59,7 @@ class HostBehavior:
     @property
     def full(self) -> bool:
         """Whether an on-policy update is due, by what this host knows."""
-        return self.learner.algorithm.on_policy and self._learning_is_due
+        return self.learner.algorithm.on_policy and self.learning.due(self._closed_rows)
 
     def act(self, reports: list[TeamReport]) -> Chosen:
         """One call for each set of weights."""
@@ -123,9 +123,9 @@ class HostBehavior:
         learner.advance(sum(tally.steps for tally in tallies))
 
     def learn_if_due(self, timers: Timers) -> None:
-        if self._learning_is_due:
+        if self.learning.needs_attention(self._closed_rows):
             with timers("learn"):
-                self.learning.learn()
+                self.learning.attend(self._closed_rows)
             self._rows_elsewhere = 0
 
     def drop(self, player: int) -> None:
@@ -134,8 +134,9 @@ class HostBehavior:
         self._opponents.drop(player)
 
     @property
-    def _learning_is_due(self) -> bool:
-        return self.learning.due(self._collector.closed_rows + self._rows_elsewhere)
+    def _closed_rows(self) -> int:
+        """On all hosts."""
+        return self._collector.closed_rows + self._rows_elsewhere
 
     def _set_aside(self, collector: Collector, report: TeamReport, choice: Any) -> tuple[TeamReport, Any]:
         """An agent whose new episode is spoiled may have ended a sound one, which recording will close."""

@@ -14,8 +14,7 @@ from jaxagents.algos.learning import LearnerState, Metrics, averaged, repeat_upd
 from jaxagents.algos.returns import Scores
 from jaxagents.nets.normalizer import Normalizer
 from jaxagents.run.checkpoint import checksum, to_arrays
-from jaxagents.run.collector import Trajectories
-from jaxagents.run.compiled import call, pad
+from jaxagents.run.compiled import call, jit, pad
 from jaxagents.run.groups import NOBODY
 from jaxagents.run.learner import Learner
 from jaxagents.run.spread import Spread
@@ -26,7 +25,7 @@ _MOST_SCORED_ROWS, _MOST_SCORED_SEQUENCES = 512, 16
 _WIDTHS = 8  # How many a host's part of a minibatch can have, each with its own compilation.
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+@functools.partial(jit, static_argnums=(0, 1, 2, 3))
 def _update_block(
     algorithm: Algorithm,
     method: str,
@@ -67,11 +66,15 @@ def in_places(places: np.ndarray, pieces: np.ndarray) -> np.ndarray:
 
 
 class Blocks:
-    """`minibatches` is how many an update usually takes; a block holds that many, if they fit in `BLOCK_BYTES`."""
+    """For one round of learning, with the coefficients of the step at which it is made.
+
+    `minibatches` is how many an update usually takes; a block holds that many, if they fit in `BLOCK_BYTES`.
+    """
 
     def __init__(self, learner: Learner, store: Store, minibatches: int) -> None:
         self._learner, self._algorithm, self._store = learner, learner.algorithm, store
         self._usual_minibatches, self._cluster = minibatches, learner.cluster
+        self.coefficients, self._offsets = learner.coefficients(), learner.generator("places")
 
     @property
     def _width(self) -> int:
@@ -110,7 +113,7 @@ class Blocks:
 
         So with memory, a piece has to wait for the one before it in its episode.
         """
-        table, coefficients, order, parts = self._store.rows, self._learner.coefficients(), [], []
+        table, coefficients, order, parts = self._store.rows, self.coefficients, [], []
         heads, following = pieces.rows[:, 0], table["next"][pieces.rows[:, -1]]
         pending = np.arange(len(heads))
         while len(pending):
@@ -127,15 +130,9 @@ class Blocks:
         places = np.argsort(np.concatenate(order))[-len(heads) :]
         return jax.tree.map(lambda *column: np.concatenate(column, axis=1).swapaxes(0, 1)[places], *parts)
 
-    def record_rewards(self, trajectories: Trajectories, pieces: Pieces, scores: Scores) -> None:
-        """Hands the learner what each of the trajectories, from which the pieces were cut, was paid."""
-        starts = np.cumsum(trajectories.length) - trajectories.length
-        paid = np.add.reduceat(scores.reward[pieces.valid], starts, dtype=np.float64)
-        self._learner.record_rewards(trajectories.agent, paid, trajectories.begins, trajectories.ends)
-
     def places(self, counts: list[int], steps: int) -> np.ndarray:
         """See `minibatch_places`. A buffer that is less than a minibatch is not repeated, unless it is a replay."""
-        size, offsets = self._learner.pace.pieces, self._learner.generator("places").random(steps, np.float32)
+        size, offsets = self._learner.pace.pieces, self._offsets.random(steps, np.float32)
         filled = min(size, sum(counts)) if self._algorithm.on_policy else size
         return minibatch_places(counts, self._cluster.index, size, filled, offsets)
 
@@ -149,7 +146,7 @@ class Blocks:
         pieces, targets = jax.tree.map(lambda x: pad(x, max(1, len(x))), (pieces, targets))  # Padding reads the last.
         static = self._algorithm, method, spread, columns if self._cluster.size == 1 else None
         with self._cluster.collective():
-            state, *given = spread.replicate((state, learner.coefficients(), learner.demonstrations))
+            state, *given = spread.replicate((state, self.coefficients, learner.demonstrations))
             for chosen in np.split(order, range(size, len(order), size)):
                 block = self._store.gather(
                     pieces, chosen, chosen[:, None] >= 0, outcomes=self._algorithm.reads_outcomes

@@ -63,6 +63,9 @@ class HostDriver:
             early = alone or self._stopping or any(behavior.full for behavior in self._behaviors.values())
             if not self._over and (early or time.monotonic() >= self._next_meeting):
                 self._meet({})
+        with self._timers("learn"):
+            for behavior in self._behaviors.values():
+                behavior.learning.finish()
 
     def _step(self, timeout: float) -> None:
         with self._timers("environment"):
@@ -152,7 +155,8 @@ class HostDriver:
         if new := {name: spec for name, spec in specs.items() if name not in self._behaviors}:
             no_graphics = settings.engine_settings.no_graphics or settings.engine_settings.no_graphics_monitor
             for learner in self._session.admit(new, agents):
-                self._behaviors[learner.name] = HostBehavior(learner, self._league, agents[learner.name], no_graphics)
+                given = agents[learner.name], no_graphics, self._session.acting_devices
+                self._behaviors[learner.name] = HostBehavior(learner, self._league, *given)
         self._teams |= {team: (self._behaviors[split_team(team)[0]], split_team(team)[1]) for team in teams}
         self._league.join([(self._teams[team][0].learner, self._teams[team][1]) for team in teams])
 

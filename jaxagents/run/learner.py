@@ -1,6 +1,7 @@
 """One behavior in one run: its state, its step count, and what is due at which step. Both drivers use it."""
 
 import collections
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Mapping
@@ -15,11 +16,12 @@ from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.config.settings import RunSettings
 from jaxagents.config.yaml_file import dump_yaml
 from jaxagents.env.unity.channels import StatsAggregationMethod
-from jaxagents.errors import ExportError
+from jaxagents.errors import ExportError, JaxAgentsError
 from jaxagents.export.model import to_onnx
 from jaxagents.log import logger
 from jaxagents.run import saving, seeds, start, statistics
 from jaxagents.run.assemble import actor_share, assemble, coefficients_at
+from jaxagents.run.background import Background
 from jaxagents.run.best import Best, Moment, earlier_best
 from jaxagents.run.budget import require_room_for_networks
 from jaxagents.run.checkpoint import (
@@ -43,6 +45,7 @@ from jaxagents.run.folder import write_atomically
 from jaxagents.run.pool import Pool
 from jaxagents.run.spread import Spread
 from jaxagents.run.tensorboard import EventFile
+from jaxagents.run.time_shares import shares_between
 from jaxagents.run.timers import Timers
 from jaxagents.specs import BehaviorSpec
 
@@ -62,6 +65,7 @@ class Learner:
         spread: Spread,
     ) -> None:
         self.cluster, self.spread = cluster, spread
+        self.threaded = settings.threaded and cluster.size == 1  # Hosts must enter their collectives in one order.
         self.name, self.spec, self.settings, self._curriculum = name, spec, settings, curriculum
         self.algorithm, self._schedule, self.pace = assemble(name, spec, settings)
         self._seed, self._timers = run.env_settings.seed, timers
@@ -97,7 +101,8 @@ class Learner:
         self.scored_streams = [stream for stream in self.algorithm.streams if stream != "extrinsic"]  # Known only late.
         self.announce: statistics.Callback = lambda summary: None
         self._reward_sums = EpisodeSums(len(self.algorithm.signals))
-        self.also_save: Callable[[], None] = lambda: None
+        self.also_save: Callable[[], Callable[[], None]] | None = None  # It copies, and what it returns writes.
+        self._writer, self._timed = Background("saving"), dict(timers.seconds)
 
     def open(self) -> None:
         """On the leader."""
@@ -131,10 +136,13 @@ class Learner:
         return Moment(self.state, self.step, self.gradient_steps)
 
     @property
+    def has_learnt(self) -> bool:
+        """Since it was built."""
+        return self.gradient_steps > self._began[1]
+
+    @property
     def played_in_vain(self) -> bool:
-        """Whether it set out to train, and has taken no gradient step since."""
-        step, gradient_steps = self._began
-        return self._trains_at(step) and self.gradient_steps == gradient_steps
+        return self._trains_at(self._began[0]) and not self.has_learnt
 
     @property
     def missed_target(self) -> bool:
@@ -186,27 +194,46 @@ class Learner:
             self._summarize(self.step // every * every)
 
     def save_if_due(self) -> None:
-        """At each interval, and on finishing, since other behaviors may train on for long."""
+        """At each interval, and on finishing, since other behaviors may train on for long. Stepping does not wait."""
         every = self.settings.steps_between_checkpoints
-        if self._saved_training and (not self.training or self.step // every > self._saved_step // every):
-            self.save()
+        due = self._saved_training and (not self.training or self.step // every > self._saved_step // every)
+        if due or self._writer.done:
+            with self._timers("checkpoint"):
+                self._writer.finish()
+                if due:
+                    self._begin_saving()
 
     def save(self) -> None:
         """Writes a checkpoint and a model, and any new best, on the leader and unless the run is inference."""
-        notes = self._notes()
-        if not self.saves or self._written == (self.step, self.gradient_steps, notes):
-            return
         with self._timers("checkpoint"):
-            reward = float(np.mean(self._latest_returns)) if self._latest_returns else self._earlier_reward
-            latest = self._checkpoint(self.now._replace(state=self._watch.trusted(self.state)), reward, notes)
-            best = None
-            if self._best.unsaved:
-                moment, mean, own = self._best.unsaved
-                best = self._checkpoint(moment, mean, {key: notes[key] for key in notes if key != POOL} | own)
+            with contextlib.suppress(OSError, JaxAgentsError):  # This one takes its place, or fails in turn.
+                self._writer.finish()
+            self._begin_saving()
+            self._writer.finish()
+
+    def _begin_saving(self) -> None:
+        notes, unsaved, best = self._notes(), self._best.unsaved, None
+        self._saved_step, self._saved_training = self.step, self.training
+        if not self.saves or self._written == (written := (self.step, self.gradient_steps, notes)):
+            return
+        reward = float(np.mean(self._latest_returns)) if self._latest_returns else self._earlier_reward
+        latest = self._checkpoint(self.now._replace(state=self._watch.trusted(self.state)), reward, notes)
+        if unsaved:
+            moment, mean, own = unsaved
+            best = self._checkpoint(moment, mean, {key: notes[key] for key in notes if key != POOL} | own)
+        write_more = self.also_save and self.also_save()
+
+        def write() -> None:
             saving.save(self.folder, latest, best, self.settings.keep_checkpoints)
-            self.also_save()
-            self._saved_step, self._saved_training, self._best.unsaved = self.step, self.training, None
-            self._written = self.step, self.gradient_steps, notes
+            if write_more:
+                write_more()
+
+        def note(_: None) -> None:
+            self._written = written
+            if self._best.unsaved is unsaved:
+                self._best.unsaved = None
+
+        self._writer.start(write, note)
 
     def _trains_at(self, step: int) -> bool:
         return not self.inference and self._on_target is None and step <= self.settings.max_steps
@@ -252,10 +279,14 @@ class Learner:
     def _summarize(self, step: int) -> None:
         for parameter, lesson in self._curriculum.lessons.items():
             self.statistics.add(f"Environment/Lesson Number/{parameter}", lesson)
+        shares, self._timed = shares_between(self._timed, self._timers.seconds), dict(self._timers.seconds)
+        for tag, share in shares.by_tag.items() if shares else ():
+            self.statistics.add(tag, share)
         summary, training = self.statistics.take(), self._trains_at(step)
         if self._events:
             self._events.write_summary(step, summary)
-        logger.info(statistics.summary_line(self.name, step, self._timers.elapsed, summary, training))
+        line = statistics.summary_line(self.name, step, self._timers.elapsed, summary, training)
+        logger.info(f"{line} Time: {shares}." if shares else line)
         self._curriculum.report(self.name, summary)
         self.announce(statistics.Summary(self.name, step, {tag: each.scalar for tag, each in summary.items()}))
         series = {tag: statistic.values for tag, statistic in summary.items()}

@@ -1,5 +1,7 @@
 """A replay of whole pieces whose rows lie in a store, and its file."""
 
+import functools
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -42,18 +44,19 @@ class Replay:
         rows = self.pieces.rows
         return np.union1d(rows, self._store.rows["next"][rows[:, -1]])
 
-    def save(self, path: Path) -> None:
+    def saving(self, path: Path) -> Callable[[], None]:
+        """Copies it as it is now. The result writes that."""
         used, (rows, valid) = self.rows_in_use(), self.pieces
         arrays = {name: self._store.rows[name][used] for name in self._store.rows.names}
-        arrays |= {"next": np.searchsorted(used, arrays["next"]), "pieces": np.searchsorted(used, rows), "valid": valid}
-        with atomically(path) as partial:
-            try:
-                safetensors.numpy.save_file(arrays, partial, {"format_version": str(FORMAT_VERSION)})
-            except safetensors.SafetensorError as error:
-                raise OSError(None, str(error)) from None
+        arrays |= {
+            "next": np.searchsorted(used, arrays["next"]),
+            "pieces": np.searchsorted(used, rows),
+            "valid": valid.copy(),
+        }
+        return functools.partial(_write, arrays, path)
 
     def load(self, path: Path) -> None:
-        """Adds what `save` wrote. Raises if it is damaged, or was collected with other specs or sequences."""
+        """Adds what `saving` wrote. Raises if it is damaged, or was collected with other specs or sequences."""
         table = self._store.rows
         try:
             with safetensors.safe_open(path, "numpy") as file:
@@ -72,3 +75,11 @@ class Replay:
             self.add(Pieces(rows[pieces], valid))
         except (safetensors.SafetensorError, KeyError, IndexError, TypeError, ValueError) as error:
             raise JaxAgentsError(f"Cannot load the replay {path}: {error}. Move it away to resume without.") from None
+
+
+def _write(arrays: dict[str, np.ndarray], path: Path) -> None:
+    with atomically(path) as partial:
+        try:
+            safetensors.numpy.save_file(arrays, partial, {"format_version": str(FORMAT_VERSION)})
+        except safetensors.SafetensorError as error:
+            raise OSError(None, str(error)) from None

@@ -1,6 +1,7 @@
 """Writing checkpoints with their models, keeping the newest, and listing them in `training_status.json`."""
 
 import json
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from jaxagents.log import logger
 from jaxagents.run.checkpoint import LESSONS, POOL, UNEXPORTABLE, Checkpoint
 from jaxagents.run.folder import LATEST, RunFolder, behaviors_in, remove, write_atomically
 from jaxagents.version import __version__
+
+_ONE_AT_A_TIME = threading.Lock()  # Each behavior saves in its own thread, and the status reads the files of all.
 
 
 def model_of(checkpoint: Checkpoint) -> bytes:
@@ -32,6 +35,12 @@ def export(checkpoint: Checkpoint, *paths: Path) -> None:
 
 def save(folder: RunFolder, checkpoint: Checkpoint, best: Checkpoint | None, keep: int) -> None:
     """The checkpoints go first, so that a failed export loses nothing. `keep` of 0 or less keeps all."""
+    with _ONE_AT_A_TIME:
+        _save(folder, checkpoint, best, keep)
+        write_atomically(folder.status, json.dumps(_status(folder), indent=4).encode())
+
+
+def _save(folder: RunFolder, checkpoint: Checkpoint, best: Checkpoint | None, keep: int) -> None:
     name, data = checkpoint.behavior, checkpoint.to_bytes()
     numbered = folder.checkpoint(name, checkpoint.step)
     write_atomically(folder.latest(name), data)  # First, so that it is never older than another.
@@ -47,7 +56,6 @@ def save(folder: RunFolder, checkpoint: Checkpoint, best: Checkpoint | None, kee
     for path in paths[: paths.index(numbered) + 1][: -keep if keep > 0 else 0]:
         remove(path.with_suffix(".onnx"))
         remove(path)
-    write_atomically(folder.status, json.dumps(_status(folder), indent=4).encode())
 
 
 def saved_notes(folder: RunFolder) -> list[Mapping[str, Any]]:

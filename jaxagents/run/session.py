@@ -2,8 +2,8 @@
 
 import contextlib
 import json
-from collections.abc import Iterable, Mapping
-from typing import Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from jaxagents.run.progress import ProgressBars
 from jaxagents.run.spread import Spread
 from jaxagents.run.statistics import Callback, Summary
 from jaxagents.run.stop_request import StopRequest
+from jaxagents.run.time_shares import advice, shares_between
 from jaxagents.run.timers import Timers
 from jaxagents.specs import BehaviorSpec
 from jaxagents.version import __version__
@@ -39,7 +40,9 @@ class Session:
         callbacks: Iterable[Callback] = (),
         cluster: Cluster | None = None,
         spread: Spread | None = None,
+        acting_devices: Sequence[Any] = (),
     ) -> None:
+        self.acting_devices = list(acting_devices)
         self.cluster, self._spread = cluster or Cluster(), spread or Spread()
         self._callbacks, self._satisfied = [*registry.CALLBACKS.values(), *callbacks], False
         self.settings, self.folder = settings, start.run_folder(settings.checkpoint_settings)
@@ -50,6 +53,7 @@ class Session:
         self._demands: list[Demand] = []
         self._claimed = False
         self.timers, self.stop = Timers(), StopRequest()
+        self._before_first_report: dict[str, float] = {}
         self._bars, self._cleanup = ProgressBars(), contextlib.ExitStack()
 
     def __enter__(self) -> Self:
@@ -88,11 +92,13 @@ class Session:
     ) -> list[Learner]:
         """Makes learners for behaviors that appear together, with so many agents, if any. A refusal writes nothing."""
         scene = [*self.learners, *specs]
+        if not self.learners:
+            self._before_first_report = dict(self.timers.seconds)
         with self.timers("setup"):
             shared = self.settings, self.timers, self.curriculum, self.cluster, self._spread
             new = [Learner(name, spec, self._settings_of(name, scene), *shared) for name, spec in specs.items()]
             for learner in (learner for learner in new if learner.training and learner.name in agents):
-                sizes = learner.pace, learner.settings.max_steps, agents[learner.name]
+                sizes = learner.pace, learner.settings.max_steps, agents[learner.name], learner.threaded
                 self._demands.append(Demand(learner.name, learner.algorithm, *sizes))
                 order = self.settings.env_settings.float_image_order
                 learner.demonstrations = load_demonstrations(learner.name, learner.spec, learner.settings, order)
@@ -113,9 +119,21 @@ class Session:
                 logger.warning(f"{learner.name} is already past max_steps. Raise it to train on.")
             elif not (learner.training or learner.inference):
                 logger.warning(f"{learner.name} has already reached target_return. Raise it to train on.")
-            if learner.settings.threaded:
-                logger.info(f"{learner.name} has 'threaded: true', but this version learns between steps instead.")
+            if learner.settings.threaded and (on_device or not learner.threaded):
+                where = "a task that compiles with its updates" if on_device else "a run of several processes"
+                logger.warning(f"No effect on {where}: 'threaded: true' of {learner.name}.")
         return new
+
+    def advise(self, *, in_process: bool) -> None:
+        """Says where the time of a run that trained has gone, and what would help."""
+        trained = [learner for learner in self.learners.values() if learner.has_learnt]
+        if trained and (shares := shares_between(self._before_first_report, self.timers.seconds)):
+            env = self.settings.env_settings
+            could_thread = self.cluster.size == 1 and not all(learner.threaded for learner in trained)
+            editor = not env.env_path and env.num_envs == 1
+            logger.info(
+                f"Time: {shares}. {advice(shares, could_thread=could_thread, editor=editor, in_process=in_process)}"
+            )
 
     def _announce(self, summary: Summary) -> None:
         for callback in self._callbacks:

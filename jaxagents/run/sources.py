@@ -22,6 +22,7 @@ from jaxagents.log import logger
 from jaxagents.run import players
 from jaxagents.run.cluster import Cluster
 from jaxagents.run.demonstrations import demo_paths
+from jaxagents.run.timers import Timers
 
 _RESTART_FLAGS = {key for key in FLAGS if "restarts" in key}
 _LAUNCH_FLAGS = {"env_args", "no_graphics", "no_graphics_monitor"} | _RESTART_FLAGS
@@ -81,7 +82,12 @@ def mention_unused(settings: RunSettings, env: Given, typed: set[str]) -> None:
 
 @contextlib.contextmanager
 def open_source(
-    settings: RunSettings, env: Given, typed: set[str], logs: Path | None, cluster: Cluster | None = None
+    settings: RunSettings,
+    env: Given,
+    typed: set[str],
+    logs: Path | None,
+    cluster: Cluster | None = None,
+    timers: Timers | None = None,
 ) -> Iterator[Source]:
     asked, cluster = settings.env_settings, cluster or Cluster()
     seed = asked.seed + cluster.index
@@ -94,7 +100,8 @@ def open_source(
             yield BaseEnvSource(env, seed)
         else:
             launches = players.launches(settings, logs, cluster, port_typed="base_port" in typed)
-            yield opened.enter_context(contextlib.closing(UnitySource(launches, asked.timeout_wait)))
+            source = UnitySource(launches, asked.timeout_wait, timers or contextlib.nullcontext)
+            yield opened.enter_context(contextlib.closing(source))
 
 
 def check_parameters(settings: RunSettings, env: Given) -> None:

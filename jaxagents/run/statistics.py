@@ -10,6 +10,7 @@ from jaxagents.env.unity.channels import StatsAggregationMethod as Method
 
 REWARD, LENGTH, ENTROPY = "Environment/Cumulative Reward", "Environment/Episode Length", "Policy/Entropy"
 GROUP_REWARD, ELO = "Environment/Group Cumulative Reward", "Self-play/ELO"
+LAG = "Performance/Policy Lag"  # How many steps were played while an update was being computed.
 
 
 class Summary(NamedTuple):

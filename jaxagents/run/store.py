@@ -1,5 +1,6 @@
 """Transitions on the host. Raggedness stops here: what comes out has whatever shape the row numbers had."""
 
+import copy
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -64,6 +65,17 @@ class Store:
     def gathered_bytes(self) -> int:
         """About what one row takes in a batch, with its mates."""
         return self.rows.row_bytes * (1 + self.most_mates)
+
+    def view(self) -> Self:
+        """For another thread to read the rows that are complete, and to fill in their critic's memories."""
+        view = copy.copy(self)
+        view.rows = self.rows.view()
+        return view
+
+    def adopt_memories(self, view: Self, scored: Pieces) -> None:
+        """What scoring has left in a view, whose arrays are no longer the store's if that has grown."""
+        following = self.rows["next"][scored.rows[:, -1]]
+        self.rows["critic_memory"][following] = view.rows["critic_memory"][following]
 
     def add(self, obs: Sequence[np.ndarray]) -> np.ndarray:
         rows = self.rows.allocate(len(obs[0]))

@@ -1,8 +1,9 @@
 """NumPy columns whose rows are lent out and taken back."""
 
+import copy
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -28,6 +29,12 @@ class Table:
     @property
     def row_bytes(self) -> int:
         return sum(column.itemsize * math.prod(column.shape[1:]) for column in self._columns.values())
+
+    def view(self) -> Self:
+        """The same arrays, which keep their shapes whatever becomes of the table. It must not lend rows."""
+        view = copy.copy(self)
+        view._columns = dict(self._columns)
+        return view
 
     def widen(self, name: str, width: int, fill: int) -> None:
         """Gives a column of vectors more entries."""

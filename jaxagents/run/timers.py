@@ -1,31 +1,44 @@
 """Where the time goes, and the last value of each statistic, for `timers.json`."""
 
-import contextlib
+import collections
 import sys
 import time
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 from jaxagents.version import __version__
 
 
 class Timers:
+    """Of the thread that steps."""
+
     def __init__(self) -> None:
         self._started, self._start_time = time.perf_counter(), time.time()
-        self._parts: dict[str, tuple[float, int]] = {}
+        self.seconds: dict[str, float] = collections.defaultdict(float)
+        self._counts, self._open, self._since = collections.Counter[str](), list[str](), 0.0
         self._gauges: dict[str, dict[str, float]] = {}
 
     @property
     def elapsed(self) -> float:
         return time.perf_counter() - self._started
 
-    @contextlib.contextmanager
-    def __call__(self, part: str) -> Iterator[None]:
-        """Times a part of the run. Parts do not nest."""
-        started = time.perf_counter()
-        yield
-        total, count = self._parts.get(part, (0.0, 0))
-        self._parts[part] = total + time.perf_counter() - started, count + 1
+    def __call__(self, part: str) -> Self:
+        """For a `with` around a part of the run. A part inside another takes its time away from that."""
+        self._charge()
+        self._open.append(part)
+        self._counts[part] += 1
+        return self
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self._charge()
+        self._open.pop()
+
+    def _charge(self) -> None:
+        before, self._since = self._since, time.perf_counter()
+        if self._open:
+            self.seconds[self._open[-1]] += self._since - before
 
     def gauge(self, name: str, value: float) -> None:
         first = {"value": value, "min": value, "max": value, "count": 0}
@@ -47,6 +60,8 @@ class Timers:
             },
             "total": elapsed,
             "count": 1,
-            "self": elapsed - sum(total for total, _ in self._parts.values()),
-            "children": {part: {"total": t, "count": count, "self": t} for part, (t, count) in self._parts.items()},
+            "self": elapsed - sum(self.seconds.values()),
+            "children": {
+                part: {"total": t, "count": self._counts[part], "self": t} for part, t in self.seconds.items()
+            },
         }

@@ -45,7 +45,8 @@ class Strict:
         events = []
         while not any(isinstance(event, kind) for event in events):
             self.socket.sendall(self.state.data_to_send())
-            assert (data := self.socket.recv(1 << 16))
+            data = self.socket.recv(1 << 16)
+            assert data
             for event in (new := self.state.receive_data(data)):
                 if isinstance(event, h2.events.DataReceived):
                     self.state.acknowledge_received_data(event.flow_controlled_length, event.stream_id)

@@ -124,7 +124,7 @@ def test_poca_counts_mates_rewards_and_credits_a_member_with_what_its_group_earn
     # Every row is worth 2. Without that credit, the first member's would be worth 1, and the mean 5/3.
     assert last("Policy/Extrinsic Value Estimate") == pytest.approx(2, abs=0.1)
     assert last("Policy/Extrinsic Baseline Estimate") == pytest.approx(2, abs=0.1)
-    assert "Mean Reward: 0.500. Mean Group Reward: 2.000. Training.\n" in capsys.readouterr().out
+    assert "Mean Reward: 0.500. Mean Group Reward: 2.000. Training. Time: " in capsys.readouterr().out
 
 
 @pytest.mark.slow

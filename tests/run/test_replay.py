@@ -44,7 +44,7 @@ def test_a_replay_that_overflows_keeps_sequences_whole_and_survives_a_file():
         assert ((memory == 0) | (memory == obs[:, 0])).all() and valid.size <= 200
     assert evictions > 20 and collector.store.rows.capacity < 400 and (obs % 10_000).min() > 400
 
-    replay.save(Path("replay"))
+    replay.saving(Path("replay"))()
     loaded = Replay(store := Store(SPEC, 2, 2), 200, 4)
     loaded.load(Path("replay"))
     np.testing.assert_equal(contents(store, loaded), contents(collector.store, replay))

@@ -42,7 +42,7 @@ def files(folder):
 
 
 def test_a_run_leaves_ml_agents_layout(capsys):
-    run = train(keep_checkpoints=3, threaded=True)
+    run = train(keep_checkpoints=3)
     assert (run.steps, run.models) == ({"Basic": 1100}, {"Basic": Path("results/ppo/Basic.onnx")})
     numbered = {f"Basic/Basic-{step}.{kind}" for step in (600, 900, 1100) for kind in ("onnx", "safetensors")}
     others = {
@@ -58,7 +58,6 @@ def test_a_run_leaves_ml_agents_layout(capsys):
     line = r"^\[INFO\] Basic\. Step: (\d+)\. Time Elapsed: [\d.]+ s\. "
     line += r"Mean Reward: -?\d\.\d{3}\. Std of Reward: \d\.\d{3}\. "
     assert re.findall(line + r"Training\.$", output, re.M) == ["250", "500", "750", "1000"]
-    assert "'threaded: true'" in output
     seed = yaml.safe_load((run.folder / "configuration.yaml").read_text())["env_settings"]["seed"]
     assert seed >= 0 and re.search(rf"Running on \w+:0.*, with seed {seed}\.", output)
 

@@ -54,7 +54,7 @@ def finish(processes, status=0, seconds=900):
 def assert_agree(outputs):
     """On every summary but for its time, on lessons and teams, and on the final state."""
     lines = r"^.*(?:Step: |ends with state|is in lesson|learns now).*$"
-    first, second = (re.findall(lines, re.sub(r"Time Elapsed: \S+", "", output), re.M) for output in outputs)
+    first, second = (re.findall(lines, re.sub(r"Time Elapsed: \S+|Time: .*", "", output), re.M) for output in outputs)
     assert first == second and "ends with state" in first[-1]
 
 

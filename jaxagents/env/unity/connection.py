@@ -71,7 +71,11 @@ class Connection:
         return Report(self.player, codec.decode_report(specs, agents, self._layout), message.report.side_channel, fresh)
 
     def send(self, reply: Reply) -> None:
-        self._answer(codec.encode_reply(reply, deprecated_actions=not self.hello.capabilities.hybridActions))
+        self.answer(codec.encode_reply(reply, deprecated_actions=not self.hello.capabilities.hybridActions))
+
+    def answer(self, reply: bytes) -> None:
+        self._silence = 0.0
+        self._server.answer(reply)
 
     def check(self, *, needed: bool) -> None:
         """Raises if the player has exited or is overdue. A crash sends nothing, so only this finds it.
@@ -150,10 +154,6 @@ class Connection:
             logger.warning(f"{text} Waiting on, since it may be paused. If it is not: {fix[0].lower()}{fix[1:]}.")
         self._silence, self._paused = 0.0, True
 
-    def _answer(self, reply: bytes) -> None:
-        self._silence = 0.0
-        self._server.answer(reply)
-
     def _greet(self, hello: Any) -> None:
         version = hello.communication_version
         if version.partition(".")[0] != protocol.API_VERSION.partition(".")[0]:
@@ -163,7 +163,7 @@ class Connection:
             )
         self.hello, self._layout = hello, ImageLayout(hello.package_version, self.launch.float_image_order)
         logger.info(f"{self._who} connected, with package {hello.package_version} and protocol {version}.")
-        self._answer(codec.encode_welcome(self.launch.seed, self.launch.num_areas))
+        self.answer(codec.encode_welcome(self.launch.seed, self.launch.num_areas))
 
     def _spec(self, name: str, agent: Any) -> BehaviorSpec:
         if name not in self.specs:

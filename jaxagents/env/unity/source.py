@@ -3,7 +3,8 @@
 import contextlib
 import dataclasses
 import queue
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from jaxagents.env.source import Lost, Reply, Report, difference
 from jaxagents.env.unity.connection import Connection
@@ -13,13 +14,18 @@ from jaxagents.specs import BehaviorSpec
 
 
 class UnitySource:
-    """One server for each player, all feeding one queue. `timeout` is how long a player may keep us waiting."""
+    """One server for each player, all feeding one queue. `timeout` is how long a player may keep us waiting.
 
-    def __init__(self, launches: Sequence[Launch], timeout: float) -> None:
+    `timed` gives a context manager for a named part of a poll that is our work and not the players'.
+    """
+
+    def __init__(
+        self, launches: Sequence[Launch], timeout: float, timed: Callable[[str], Any] = contextlib.nullcontext
+    ) -> None:
         self.behavior_specs: dict[str, BehaviorSpec] = {}
         self.connections: dict[int, Connection] = {}
         self._lost: dict[int, Connection] = {}
-        self._timeout = timeout
+        self._timeout, self._timed = timeout, timed
         self._requests: queue.SimpleQueue[tuple[Connection, bytes]] = queue.SimpleQueue()
         try:
             for player, launch in enumerate(launches):
@@ -34,7 +40,8 @@ class UnitySource:
             if self.connections.get(connection.player) is not connection:
                 continue
             try:
-                report = connection.receive(request)
+                with self._timed("decode"):
+                    report = connection.receive(request)
             except UnityException as error:
                 events.append(self._lose(connection, error))
             else:

@@ -1,0 +1,73 @@
+"""A workload's scene behind our player. It keeps its own record, so that no trainer's logs are taken on trust."""
+
+import argparse
+import collections
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.workloads import WORKLOADS
+from jaxagents.env import BaseEnv
+from jaxagents.env.unity.player import play
+from jaxagents.specs import ActionTuple
+
+
+class Witness:
+    """Stands in for a `BaseEnv` with one behavior. Each step first sleeps for `pause`, as if on another core."""
+
+    def __init__(self, env: BaseEnv, pause: float, path: Path) -> None:
+        self._env, self._pause, self._path = env, pause, path
+        self._running: dict[int, float] = collections.defaultdict(float)
+        self._steps, self._illegal = 0, 0
+        self._times: list[tuple[float, int]] = []
+        self._returns: list[tuple[int, float]] = []
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env, name)
+
+    def __enter__(self) -> "Witness":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        record = {"times": self._times, "returns": self._returns, "illegal_actions": self._illegal}
+        self._path.write_text(json.dumps(record), encoding="utf-8")
+
+    def set_actions(self, name: str, action: ActionTuple) -> None:
+        self._times.append((time.time(), self._steps))
+        self._steps += len(action.continuous)
+        branches = self._env.behavior_specs[name].action_spec.discrete_branches
+        self._illegal += int(np.sum(~(np.abs(action.continuous) <= 1)) + np.sum(action.discrete >= np.array(branches)))
+        self._env.set_actions(name, action)
+
+    def step(self) -> None:
+        if self._pause:
+            time.sleep(self._pause)
+        self._env.step()
+        deciding, ended = self._env.get_steps(*self._env.behavior_specs)
+        for agents in (ended, deciding):
+            for agent, reward in zip(agents, (agents.reward + agents.group_reward).tolist(), strict=True):
+                self._running[agent] += reward
+                if agents is ended:
+                    self._returns.append((self._steps, self._running.pop(agent)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.player", description=__doc__, allow_abbrev=False)
+    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("records", type=Path, help="A folder.")
+    parser.add_argument("--pause", type=float, default=0, help="Seconds, in each step.")
+    parser.add_argument("--mlagents-port", type=int, required=True)
+    args, _ = parser.parse_known_args()  # Trainers add Unity's flags.
+
+    def witnessed(seed: int, _: int) -> Any:
+        path = args.records / f"player-{args.mlagents_port}.json"
+        return Witness(WORKLOADS[args.workload].scene(seed), args.pause, path)
+
+    play(witnessed, args.mlagents_port)
+
+
+if __name__ == "__main__":
+    main()

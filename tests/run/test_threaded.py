@@ -1,0 +1,162 @@
+"""Learning and saving beside the stepping. Events, and no clock, decide what overlaps."""
+
+import threading
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import jaxagents
+from jaxagents import JaxAgentsError
+from jaxagents.env.source import Report
+from jaxagents.run import saving
+from jaxagents.run.background import Background
+from jaxagents.run.checkpoint import Checkpoint, to_arrays
+from jaxagents.run.host_blocks import Blocks
+from jaxagents.run.learner import Learner
+from jaxagents.run.statistics import LAG
+from jaxagents.run.time_shares import Shares, advice, shares_between
+from jaxagents.run.timers import Timers
+from tests.failures.rogue import Player
+from tests.failures.support import train_with
+from tests.run.test_host_driver import TINY, drive, steps
+from tests.run.test_memory import FROZEN
+from tests.support import deciding, ending, events, scalars
+
+REPLAY = {"trainer_type": "sac", "hyperparameters": {"batch_size": 16, "steps_per_update": 1, "buffer_size": 100}}
+TRAINERS = {"ppo": {}, "poca": {"trainer_type": "poca"}, "sac": REPLAY}
+
+
+def polls(count, agents=4):
+    return ([Report(0, {"A?team=0": steps(list(range(agents)), 1.0)})] for _ in range(count))
+
+
+@pytest.fixture
+def slowest_learner(monkeypatch):
+    """Each job starts only once the stepping has to wait for it."""
+    start, finish, gates = Background.start, Background.finish, {}
+
+    def gated(self, job, then):
+        gates[self] = gate = threading.Event()
+        start(self, lambda: gate.wait(60) and job(), then)
+
+    def opening(self):
+        gates.get(self, threading.Event()).set()
+        finish(self)
+
+    monkeypatch.setattr(Background, "start", gated)
+    monkeypatch.setattr(Background, "finish", opening)
+
+
+@pytest.mark.parametrize(("kind", "lag"), [("ppo", 80), ("poca", 80), ("sac", 144)])
+def test_players_step_during_an_update_until_the_lag_reaches_its_bound(kind, lag, slowest_learner):
+    """Trajectories close 16 steps at a time: 80 is the first count above the buffer, and 144 above 128 owed steps."""
+    entry = TINY | TRAINERS[kind] | {"max_steps": 1200}
+    plain = drive(polls(301), config={"default_settings": entry}, run_id="plain")[0].learners["A"]
+    threaded = drive(polls(301), config={"default_settings": entry | {"threaded": True}})[0].learners["A"]
+    assert set(scalars(Path("results/ppo/A"), LAG).values()) == {lag}
+    assert LAG not in events(Path("results/plain/A")).Tags()["scalars"]
+    assert plain.gradient_steps - (lag if kind == "sac" else 0) <= threaded.gradient_steps <= plain.gradient_steps
+    assert Checkpoint.read(Path("results/ppo/A/checkpoint.safetensors")).gradient_steps == threaded.gradient_steps
+
+
+def test_a_store_that_grows_and_is_swept_meanwhile_gives_the_same_batches(slowest_learner, monkeypatch):
+    """Without a learning rate the policy's lag changes nothing, so every batch and memory must be the same."""
+    seen, update = [], Blocks.update
+
+    def watched(self, state, pieces, order, targets):
+        batch = self._store.gather(pieces, np.arange(len(pieces.rows)), outcomes=True)
+        seen[-1].append(jax.tree.leaves((batch, targets)))
+        return update(self, state, pieces, order, targets)
+
+    def growing():
+        random, agents = np.random.default_rng(0), []
+        for turn in range(70):
+            ended = [agent for agent in agents if random.random() < 0.05]
+            agents = list(range(2 + turn // 5))
+            sensed = (random.normal(size=(len(each), 1)) for each in (agents, ended))
+            yield [Report(0, {"A?team=0": (deciding(agents, next(sensed), 1.0), ending(ended, next(sensed)))})]
+
+    monkeypatch.setattr(Blocks, "update", watched)
+    for threaded in (False, True):
+        seen.append([])
+        drive(growing(), config={"default_settings": FROZEN | {"threaded": threaded}}, run_id=str(threaded))
+    assert len(seen[0]) > 5
+    jax.tree.map(lambda plain, threaded: np.testing.assert_allclose(plain, threaded, atol=1e-6), *seen)
+
+
+@pytest.mark.parametrize("kind", ["ppo", "sac"])
+def test_an_error_in_the_learner_ends_the_run_and_saves(kind, monkeypatch):
+    def failing(*_, **__):
+        assert threading.current_thread() is not threading.main_thread()
+        raise JaxAgentsError("No update today.")
+
+    monkeypatch.setattr(Blocks, "update", failing)
+    with pytest.raises(JaxAgentsError, match="No update today"):
+        drive(polls(10_000), config={"default_settings": TINY | TRAINERS[kind] | {"threaded": True}})
+    assert 0 < Checkpoint.read(Path("results/ppo/A/checkpoint.safetensors")).step < 400
+
+
+def test_a_threaded_run_learns_over_grpc_and_says_where_its_time_went(port, capsys):
+    run = train_with(port, lambda: Player(port).greet().play(), {"threaded": True, "max_steps": 6000})[0]
+    metrics, lines = run.metrics(), capsys.readouterr().out.splitlines()
+    assert metrics["Environment/Cumulative Reward"][-1] > 4.5
+    total = sum(metrics[f"Performance/{part} Share"] for part in ("Environment", "Acting", "Learning"))
+    np.testing.assert_allclose(total, 1, atol=1e-5)
+    assert all("Training. Time: environment " in line for line in lines if "Step: " in line)
+    assert len([line for line in lines if "] Time: environment " in line and "'threaded" not in line]) == 1
+
+
+def test_threaded_is_not_ignored_in_silence_on_the_device(capsys):
+    jaxagents.learn({"default_settings": TINY | {"threaded": True, "max_steps": 0}}, "builtin:Basic")
+    assert "No effect on a task that compiles with its updates: 'threaded: true'" in capsys.readouterr().err
+
+
+def test_players_step_while_a_checkpoint_is_written_which_holds_its_own_moment(monkeypatch):
+    stepped_on, save, begin, states = threading.Event(), saving.save, Learner._begin_saving, {}
+
+    def held_up(*args):
+        assert stepped_on.wait(60)
+        save(*args)
+
+    def script():
+        yield from polls(95)
+        assert len(states) == 1
+        stepped_on.set()
+
+    monkeypatch.setattr(saving, "save", held_up)
+    monkeypatch.setattr(Learner, "_begin_saving", lambda it: states.update({it.step: to_arrays(it.state)}) or begin(it))
+    drive(script(), config={"default_settings": TINY | {"checkpoint_interval": 200}})
+    assert list(states) == [208, 368]
+    for step, arrays in states.items():
+        jax.tree.map(
+            np.testing.assert_equal, Checkpoint.read(Path(f"results/ppo/A/A-{step}.safetensors")).arrays, arrays
+        )
+
+
+def test_a_part_inside_another_is_counted_once(monkeypatch):
+    monkeypatch.setattr("time.perf_counter", iter([0, 1, 3, 7, 15]).__next__)
+    timers = Timers()
+    with timers("environment"), timers("decode"):
+        pass
+    monkeypatch.undo()
+    assert timers.seconds == {"environment": 10, "decode": 4}
+    assert shares_between({"environment": 4, "setup": 9}, timers.seconds | {"learn": 10}) == (0.3, 0.2, 0.5)
+    assert shares_between({}, {"device": 5}) is None
+
+
+@pytest.mark.parametrize(
+    ("shares", "given", "words"),
+    [
+        ((0.45, 0.05, 0.5), {}, "'threaded: true' could be up to 2.0 times"),
+        ((0.45, 0.05, 0.5), {"could_thread": False}, "A GPU"),
+        ((0.05, 0.05, 0.9), {}, "A GPU"),
+        ((0.3, 0.6, 0.1), {}, "More areas"),
+        ((0.8, 0.1, 0.1), {}, "More players would help most (a larger --num-envs)"),
+        ((0.8, 0.1, 0.1), {"editor": True}, "(a build, and a larger --num-envs)"),
+        ((0.8, 0.1, 0.1), {"in_process": True}, "faster environment"),
+    ],
+)
+def test_the_advice_follows_the_shares(shares, given, words):
+    assert words in advice(Shares(*shares), **{"could_thread": True, "editor": False, "in_process": False} | given)

@@ -1,15 +1,13 @@
 """PPO on CartPole, wholly on the device: ours with its config, and rejax's with the same sizes and coefficients."""
 
-import argparse
 import json
 import subprocess
 import tempfile
 import time
-from pathlib import Path
 
 import jaxagents
+from benchmarks.bench import Bench, table
 from jaxagents.config.load import builtin_config, load_settings
-from jaxagents.log import logger
 
 # Runs in rejax's own environment. The call is timed after it has been compiled, with one evaluation at its end.
 _REJAX = """
@@ -53,19 +51,13 @@ def ours(steps: int, seed: int) -> dict[str, float]:
         return {"steps_per_s": round(rate), "compile_s": round(marks[0] - started, 1), "return": run.evaluate(128).mean}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.beside_rejax", description=__doc__)
-    parser.add_argument(
-        "python", type=Path, help="That of an environment with rejax 0.1.3, gymnax 0.0.9 and jax 0.10.2."
-    )
-    parser.add_argument("--buffers", type=int, default=100, help="Of 8,192 steps, in each run. Default: %(default)s.")
-    args = parser.parse_args()
-    logger.setLevel("ERROR")
-    for seed in (1, 2, 3):
-        command = [str(args.python), "-c", _REJAX, str(args.buffers * BUFFER), str(seed)]
-        theirs = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-        print(json.dumps({"seed": seed, "jaxagents": ours(args.buffers * BUFFER, seed), "rejax": theirs}), flush=True)
-
-
-if __name__ == "__main__":
-    main()
+def device(bench: Bench) -> str:
+    steps, rows = max(3, round(100 * bench.scale)) * BUFFER, []
+    for seed in bench.seeds:
+        runs, command = [ours(steps, seed)], [str(bench.rejax), "-c", _REJAX, str(steps), str(seed)]
+        if bench.rejax:
+            runs.append(json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout))
+        rates, returns = ("; ".join(f"{run[key]:,.0f}" for run in runs) for key in ("steps_per_s", "return"))
+        ratio = f"{runs[0]['steps_per_s'] / runs[1]['steps_per_s']:.2f}" if bench.rejax else ""
+        rows.append([str(seed), rates, ratio, returns])
+    return table(["Seed", "Steps per second: jaxagents; rejax", "Ratio", "Return"], rows)

@@ -1,6 +1,5 @@
 """Timing compiled functions, and whole training."""
 
-import logging
 import statistics
 import tempfile
 import time
@@ -10,12 +9,13 @@ from typing import Any
 import jax
 
 import jaxagents
+from jaxagents.run.compiled import jit
 
 
 def time_compiled(function: Callable[..., Any], *args: Any, seconds: float) -> tuple[float, float]:
     """The seconds to compile it, and the median of its calls over so many `seconds`, each waited for."""
     args, started = jax.device_put(args), time.perf_counter()
-    compiled = jax.jit(function).lower(*args).compile()
+    compiled = jit(function).lower(*args).compile()
     compilation, times = time.perf_counter() - started, list[float]()
     jax.block_until_ready(compiled(*args))
     while sum(times) < seconds or len(times) < 3:
@@ -30,7 +30,6 @@ def time_training(config: Mapping[str, Any], env: Any, *, seconds: float, **flag
 
     The config's `summary_freq` should be one buffer, so that every summary follows an update.
     """
-    logging.getLogger("jaxagents").setLevel(logging.ERROR)
     marks: list[tuple[float, int]] = []
 
     def mark(summary: jaxagents.Summary) -> bool:

@@ -99,4 +99,17 @@ LEARNING = {
         "Hopper-v5", None, _settings("sac", 120_000, 64, _NORMALIZED, batch_size=256, init_entcoef=0.2, **_HOPPER_SAC)
     ),
 }
-WORKLOADS = SPEED | LEARNING
+# Beside a player that takes 5 ms a step, these spend about half their time learning.
+HEAVY = {
+    "heavy-ppo": Workload(
+        "PushBlock",
+        SPEED["rays-ppo"].rules,
+        _settings("ppo", 50_000, 64, _layers(3, 512), batch_size=128, buffer_size=2048, beta=0.01),
+    ),
+    "heavy-sac": Workload(
+        "3DBall",
+        _BALL,
+        _settings("sac", 20_000, 16, _layers(2, 256), batch_size=128, steps_per_update=5, init_entcoef=0.05),
+    ),
+}
+WORKLOADS = SPEED | LEARNING | HEAVY

@@ -58,10 +58,14 @@ def _attend_by_member(
     query: jax.Array, key: jax.Array, value: jax.Array, present: jax.Array, scale: float
 ) -> jax.Array:
     """The same without matrix products, whose overhead on the CPU outweighs their work when they are tiny."""
-    keys, values = (jnp.split(part, part.shape[1], axis=1) for part in (key, value))
-    scores = jnp.stack([jnp.sum(query * each, axis=-1, keepdims=True) for each in keys]) / scale
-    weights = nn.softmax(jnp.where(present.T[..., None, None, None], scores, PADDING_SCORE), axis=0)
-    return functools.reduce(jnp.add, map(jnp.multiply, weights, values))
+    queries, keys, values = (jnp.unstack(part, axis=1) for part in (query, key, value))
+
+    def attend(query: jax.Array) -> jax.Array:
+        scores = jnp.stack([jnp.sum(query * each, axis=-1, keepdims=True) for each in keys]) / scale
+        weights = nn.softmax(jnp.where(present.T[..., None, None], scores, PADDING_SCORE), axis=0)
+        return functools.reduce(jnp.add, map(jnp.multiply, weights, values))
+
+    return jnp.stack(list(map(attend, queries)), axis=1)
 
 
 class EntityEncoder(nn.Module):

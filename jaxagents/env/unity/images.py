@@ -13,7 +13,6 @@ from jaxagents.specs import DimensionProperty
 FloatOrder = Literal["auto", "hwc", "chw"]
 MAX_IMAGE_VALUES = 1 << 26
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_PLAIN_RGB = bytes([8, 2, 0, 0, 0])  # In the header: the depth, the colour type, and no interlacing.
 _CHUNK_HEAD = struct.Struct(">I4s")
 
 
@@ -51,7 +50,7 @@ def decode_png(data: bytes, mapping: list[int], shape: tuple[int, ...]) -> np.nd
     channels, files = shape[0], _split(data)
     if len(files) > max(channels, len(mapping)):
         raise ValueError(f"it sent {len(files)} PNG files")
-    planes = np.concatenate([_planes(*file, shape[1:]) for file in files])
+    planes = np.concatenate([_planes(file, shape[1:]) for file in files])
     if not mapping:
         mapping = [0, 0, 0] if channels == 1 else list(range(channels))
     elif len(planes) < len(mapping):  # Before 4.1.0, an empty stacked frame is one black file whatever its depth.
@@ -78,31 +77,26 @@ def _png_size(data: bytes) -> tuple[int, int]:
     return int.from_bytes(data[20:24]), int.from_bytes(data[16:20])
 
 
-def _split(data: bytes) -> list[tuple[bytes, bytes]]:
-    """Each file, and its compressed pixels. It walks the chunks, since those can hold the bytes of an end marker."""
-    files: list[tuple[bytes, bytes]] = []
+def _split(data: bytes) -> list[bytes]:
+    """Walks the chunks, since the bytes of an end marker can also occur inside compressed pixels."""
+    files: list[bytes] = []
     start = 0
     while start < len(data) or not files:
-        end, kind, pixels = start + len(_SIGNATURE), b"", []
+        end, kind = start + len(_SIGNATURE), b""
         while kind != b"IEND":
             if not data.startswith(_SIGNATURE, start) or end + _CHUNK_HEAD.size > len(data):
                 raise ValueError("its PNG data is damaged or cut off")
             length, kind = _CHUNK_HEAD.unpack_from(data, end)
             end += _CHUNK_HEAD.size + length + 4
-            if kind == b"IDAT":
-                pixels.append(data[end - 4 - length : end - 4])
-        files.append((data[start : (start := end)], b"".join(pixels)))
+        files.append(data[start : (start := end)])
     return files
 
 
-def _planes(file: bytes, pixels: bytes, size: tuple[int, ...]) -> np.ndarray:
+def _planes(file: bytes, size: tuple[int, ...]) -> np.ndarray:
     if _png_size(file) != size:
         raise ValueError(f"it sent an image of {_png_size(file)} pixels")
     try:
-        if file[24:29] == _PLAIN_RGB:  # Opening a small file takes Pillow longer than decoding it.
-            image = Image.frombytes("RGB", (size[1], size[0]), pixels, "zip", "RGB")
-        else:
-            image = Image.open(io.BytesIO(file), formats=["PNG"]).convert("RGB")
-    except (OSError, SyntaxError, ValueError) as error:
+        with Image.open(io.BytesIO(file), formats=["PNG"]) as image:
+            return np.asarray(image if image.mode == "RGB" else image.convert("RGB")).transpose(2, 0, 1)
+    except (OSError, SyntaxError) as error:
         raise ValueError(f"its PNG data is damaged ({error})") from None
-    return np.frombuffer(image.tobytes(), np.uint8).reshape(*size, 3).transpose(2, 0, 1)

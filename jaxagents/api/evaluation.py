@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from jaxagents.config.flags import PLAYING_FLAGS
 from jaxagents.config.load import load_settings, with_seed
@@ -44,6 +43,8 @@ class Evaluation:
     def interval(self) -> tuple[float, float]:
         """Student's 95% interval of the mean, as if the episodes were independent. With one episode it is NaN."""
         count = len(self.returns)
+        from scipy import special  # Training has no need to wait for it.
+
         margin = special.stdtrit(count - 1, 0.975) * self.returns.std(ddof=1) / count**0.5 if count > 1 else math.nan
         return self.mean - float(margin), self.mean + float(margin)
 

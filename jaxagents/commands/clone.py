@@ -5,6 +5,7 @@ from pathlib import Path
 
 from jaxagents.commands.shell import prepare_jax, ranged
 from jaxagents.config.flags import PLUGIN_HELP, add_flag
+from jaxagents.log import logger
 
 _FLAGS = "run_id", "results_dir", "force", "seed", "float_image_order", "device"
 
@@ -37,6 +38,8 @@ def run(args: argparse.Namespace) -> None:
     # What the config says of its run is for the training that follows.
     afresh = dict.fromkeys(("resume", "load_model", "inference", "force"), False) | {"initialize_from": None}
     settings = with_seed(load_settings(args.config or {"default_settings": {}}, afresh | flags))
+    if settings.scale_settings != type(settings.scale_settings)():
+        logger.warning("No effect on clone, which uses one device: the config's scale_settings.")
     start.require_free_folder(settings, resumable=False)
     with jax.default_device(devices.choose_device(settings, typed="device" in flags)), Session(settings) as session:
         clone(session, args.demo, args.behavior, Course(*(getattr(args, key) for key in Course._fields)))

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import ctypes
+import gc
 import importlib
 import importlib.util
 import io
@@ -44,7 +45,10 @@ def prepare_jax() -> None:
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("jaxagents", appauthor=False))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")  # Most of ours take under JAX's 1 s.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")  # It compiles instead.
+    gc.disable()  # What the imports make lives on, so searching it for garbage, now or later, only takes time.
     import_safely("jaxagents.api.training")
+    gc.freeze()
+    gc.enable()
     import jax
 
     # Every result is needed at once, so handing a call to another thread only adds to each step's latency.

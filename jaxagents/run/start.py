@@ -108,7 +108,7 @@ def require_initial(path: Path) -> None:
             "Name the model in init_path."
         )
     if path.suffix.lower() != ".onnx":
-        Checkpoint.read(path, arrays=False)
+        Checkpoint.read(path)
     elif not path.is_file():
         raise ConfigError(f"There is no model at {path}. Check the path.")
 
@@ -130,7 +130,8 @@ def starting_point(
             )
         if initial.name == LATEST and initial.exists():
             initial = _newest_whole(saved_checkpoints(initial.parent))[0]
-        require_initial(initial)
+        if initial.suffix.lower() != CHECKPOINT_SUFFIX:  # Loading that will check it.
+            require_initial(initial)
         earlier = settings.initialize_from and run_folder(settings, settings.initialize_from).path
         if earlier and not initial.resolve().is_relative_to(earlier.resolve()):
             logger.warning(f"{name} starts from {initial}, and not from {earlier}. For that, remove its init_path.")

@@ -104,7 +104,7 @@ HEAVY = {
     "heavy-ppo": Workload(
         "PushBlock",
         SPEED["rays-ppo"].rules,
-        _settings("ppo", 50_000, 64, _layers(3, 512), batch_size=128, buffer_size=2048, beta=0.01),
+        _settings("ppo", 50_000, 64, _layers(3, 512), batch_size=128, buffer_size=2048, beta=0.01, num_epoch=4),
     ),
     "heavy-sac": Workload(
         "3DBall",

@@ -47,6 +47,7 @@ class Batch(flax.struct.PyTreeNode):
     memory: Any = None  # [B, M]: the actor's, before the first row.
     critic_memory: Any = None  # [B, the algorithm's `critic_memory_size`]
     mates: Mates | None = None  # If the algorithm `sees_mates`.
+    start_log_prob: Any = None  # If an older policy may have acted: under the one that an on-policy update starts from.
 
 
 def map_columns(function: Callable[[Any, int], Any], batch: Batch) -> Batch:

@@ -38,7 +38,7 @@ class Targets(NamedTuple):
 
 
 def clipped_policy_loss(
-    log_prob: Array, old_log_prob: Array, advantage: Array, valid: Array, epsilon: Any
+    log_prob: Array, old_log_prob: Array, advantage: Array, valid: Array, epsilon: Any, start_log_prob: Any = None
 ) -> jax.Array:
     """The surrogate of eq. 7, with one ratio for each action component rather than one for the joint action.
 
@@ -48,13 +48,16 @@ def clipped_policy_loss(
         advantage: [T, B].
         valid: [T, B] bool, False on padding.
         epsilon: Half the width of the clipping interval.
+        start_log_prob: [T, B, A] under the policy to stay near, if that is newer than the one that acted. This is the
+            decoupled objective of Hilton, Cobbe and Schulman (2022). Otherwise two updates go as far as one.
     """
     chex.assert_equal_shape([log_prob, old_log_prob])
     chex.assert_shape([advantage, valid], log_prob.shape[:2])
     # Select before exp: an overflow on a padded row would turn the gradient into NaN.
     ratio = jnp.exp(jnp.where(valid[..., None], log_prob - old_log_prob, 0.0))
-    advantage = advantage[..., None]
-    return -masked_mean(jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - epsilon, 1 + epsilon) * advantage), valid)
+    center = 1 if start_log_prob is None else jnp.exp(jnp.where(valid[..., None], start_log_prob - old_log_prob, 0.0))
+    clipped, advantage = jnp.clip(ratio, center * (1 - epsilon), center * (1 + epsilon)), advantage[..., None]
+    return -masked_mean(jnp.minimum(ratio * advantage, clipped * advantage), valid)
 
 
 @dataclass(frozen=True)
@@ -85,11 +88,17 @@ class ProximalAlgorithm(Algorithm):
         }
         return Targets(advantage, returns, scores.baseline), metrics
 
+    def log_prob(self, state: LearnerState, batch: Batch) -> jax.Array:
+        """[T, B, A]: of the batch's actions, under the state's policy."""
+        return self.acting(state, {"actor": state.policy.params}, batch).distribution.log_prob(batch.action)
+
     def actor_loss(self, policy: ActionDistribution, batch: Batch, coefficients: Coefficients) -> tuple[Any, Metrics]:
         log_prob, advantage = policy.log_prob(batch.action), batch.targets.advantage
         # Many small steps would still reach the clipping bound, so the actor's share narrows that too.
         epsilon = coefficients.epsilon * (1 if coefficients.actor_share is None else coefficients.actor_share)
-        policy_loss = clipped_policy_loss(log_prob, batch.log_prob, advantage, batch.valid, epsilon)
+        policy_loss = clipped_policy_loss(
+            log_prob, batch.log_prob, advantage, batch.valid, epsilon, batch.start_log_prob
+        )
         loss = policy_loss - coefficients.beta * masked_mean(policy.entropy(), batch.valid)
         return loss, {"Losses/Policy Loss": jnp.abs(policy_loss)}
 

@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxagents.nets.layers import dense, layer_norm
+from jaxagents.nets.layers import dense, layer_norm, swish
 from jaxagents.specs import Array
 
 ENTITY_WIDTH, HEADS = 128, 4
@@ -86,8 +86,8 @@ class EntityEncoder(nn.Module):
         """From [..., E, features] for each sensor, and the others' encodings, to [..., ENTITY_WIDTH]."""
         embedded = [layer(values) for layer, values in zip(self.embeddings, entities, strict=True)]
         if self.has_context:
-            context = nn.swish(self.context(context))
+            context = swish(self.context(context))
             pairs = zip(embedded, self.context_embeddings, strict=True)
             embedded = [values + layer(context)[..., None, :] for values, layer in pairs]
         present = [jnp.sum(jnp.square(values), axis=-1) >= PADDING_BELOW for values in entities]
-        return self.attention(nn.swish(jnp.concatenate(embedded, axis=-2)), jnp.concatenate(present, axis=-1))
+        return self.attention(swish(jnp.concatenate(embedded, axis=-2)), jnp.concatenate(present, axis=-1))

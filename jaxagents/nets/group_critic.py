@@ -12,7 +12,7 @@ from jaxagents.nets.actions import action_features
 from jaxagents.nets.attention import SetAttention, attention_layer, small_deviation
 from jaxagents.nets.body import Architecture, Body
 from jaxagents.nets.critic import value_heads
-from jaxagents.nets.layers import MLP
+from jaxagents.nets.layers import MLP, swish
 from jaxagents.nets.memory import LSTM
 from jaxagents.specs import Array, BehaviorSpec
 
@@ -61,7 +61,7 @@ class GroupCritic(nn.Module):
             acting = self.acting(jnp.concatenate([encoded[:, :, 1:], actions], axis=-1))
             sets.append(jnp.concatenate([sets[0][:, :, :1], acting], axis=2))
         present = jnp.pad(mates.present, [(0, 0), (0, 0), (1, 0)], constant_values=True)
-        features, memories = self.mlp(self.attention(nn.swish(jnp.stack(sets, 2)), present[:, :, None])), None
+        features, memories = self.mlp(self.attention(swish(jnp.stack(sets, 2)), present[:, :, None])), None
         shape = features.shape[:-1]
         if size := self.architecture.memory_size:  # Each set is a sequence of its own.
             features, memories = self.lstm(

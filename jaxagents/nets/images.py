@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxagents.nets.layers import ACTIVATIONS, dense, matrix_product, scaled_normal, symmetric_uniform
+from jaxagents.nets.layers import ACTIVATIONS, dense, matrix_product, scaled_normal, swish, symmetric_uniform
 from jaxagents.specs import Array
 
 SMALLEST_SIDE = {"nature_cnn": 36, "simple": 20, "resnet": 15, "match3": 5, "fully_connected": 1}
@@ -85,7 +85,7 @@ class ResidualStage(nn.Module):
     def __call__(self, images: jax.Array) -> jax.Array:
         images = nn.max_pool(self.entry(images), (POOL_SIZE,) * 2, (POOL_STRIDE,) * 2)
         for first, second in self.blocks:
-            images += second(nn.swish(first(nn.swish(images))))
+            images += second(swish(first(swish(images))))
         return images
 
 

@@ -8,8 +8,17 @@ import jax
 import jax.numpy as jnp
 
 LEAK, NORM_EPSILON = 0.01, 1e-5
+_NARROW = 16
+
+
+def swish(values: jax.Array) -> jax.Array:
+    """x · sigmoid(x), by way of tanh, which XLA computes faster on the CPU."""
+    half = values / 2
+    return half * (1 + jnp.tanh(half))
+
+
 ACTIVATIONS: dict[str, Any] = {
-    "swish": nn.swish,
+    "swish": swish,
     "relu": nn.relu,
     "leaky_relu": lambda x: nn.leaky_relu(x, LEAK),
     "tanh": nn.tanh,
@@ -33,7 +42,11 @@ def dense(features: int, start: nn.initializers.Initializer | None = None, **opt
 def matrix_product(inputs: jax.Array, kernel: jax.Array, _: Any = None, precision: Any = None) -> jax.Array:
     """Joins the leading axes first. With several, XLA's CPU gradient makes transposed copies and is slower."""
     *leading, width = inputs.shape
-    product = jnp.dot(inputs.reshape(math.prod(leading), width), kernel, precision=precision)
+    rows = inputs.reshape(math.prod(leading), width)
+    if 1 < kernel.shape[1] < _NARROW:  # Its gradient is ten times faster in this layout, which XLA would undo.
+        product = jnp.inner(rows, jax.lax.optimization_barrier(kernel.T), precision=precision)
+    else:
+        product = jnp.dot(rows, kernel, precision=precision)
     return product.reshape(*leading, kernel.shape[1])
 
 

@@ -7,6 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
+_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # Where the processor has them. XLA stops at 256 bits.
+
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
     """`jax.jit`, in which plain keys draw from Philox.
@@ -19,7 +21,7 @@ def jit(function: Callable[..., Any], **options: Any) -> Any:
         with jax.default_prng_impl("philox4x32"):
             return function(*args)
 
-    return jax.jit(with_philox, **options)
+    return jax.jit(with_philox, **{"compiler_options": _WIDE_VECTORS} | options)
 
 
 def _call(owner: Any, method: str, *args: Any) -> Any:

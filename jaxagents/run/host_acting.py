@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxagents.algos.algorithm import Algorithm
@@ -15,6 +16,7 @@ from jaxagents.log import logger
 from jaxagents.nets.actor import Policy
 from jaxagents.run.compiled import jit, pad, power_of_two
 from jaxagents.run.devices import describe
+from jaxagents.specs import ActionSpec, ActionTuple
 
 _FEWEST_ROWS, _TRIALS, _MOST_COPIES = 16, 20, 8
 
@@ -22,9 +24,19 @@ _FEWEST_ROWS, _TRIALS, _MOST_COPIES = 16, 20, 8
 @functools.partial(jit, static_argnums=0)
 def _act(
     algorithm: Algorithm, policy: Policy, key: jax.Array, obs: list[jax.Array], action_mask: jax.Array, memory: Any
-) -> tuple[jax.Array, Decision]:
+) -> tuple[jax.Array, jax.Array]:
+    """The decision comes as one float32 matrix, since fetching an array costs about as much as a small network."""
     key, act_key = jax.random.split(key)
-    return key, algorithm.act(policy, obs, action_mask, act_key, memory)
+    leaves = jax.tree.leaves(algorithm.act(policy, obs, action_mask, act_key, memory))
+    return key, jnp.column_stack([leaf.astype(jnp.float32) for leaf in leaves])
+
+
+def _unpacked(actions: ActionSpec, columns: np.ndarray) -> Decision:
+    continuous, size = actions.continuous_size, actions.continuous_size + actions.discrete_size
+    raw, sent = (
+        ActionTuple(columns[:, at : at + continuous], columns[:, at + continuous : at + size]) for at in (0, size)
+    )
+    return Decision(raw, sent, columns[:, 2 * size : 3 * size], columns[:, 3 * size], columns[:, 3 * size + 1 :])
 
 
 class HostActor:
@@ -57,13 +69,12 @@ class HostActor:
             self._choose_device(policy, obs, action_mask, memory)
         if self._devices:
             policy = self._copy(policy)
-        self._key, leaves, structure = self._call(policy, self._key, obs, action_mask, memory)
-        return [(action_mask[rows], structure.unflatten([leaf[rows] for leaf in leaves])) for rows in places]
+        self._key, columns = self._call(policy, self._key, obs, action_mask, memory)
+        return [(action_mask[rows], _unpacked(self._spec.action_spec, columns[rows])) for rows in places]
 
-    def _call(self, *inputs: Any) -> tuple[jax.Array, list[np.ndarray], Any]:
-        key, decision = _act(self._algorithm, *inputs)
-        leaves, structure = jax.tree.flatten(decision)
-        return key, [np.asarray(leaf) for leaf in leaves], structure
+    def _call(self, *inputs: Any) -> tuple[jax.Array, np.ndarray]:
+        key, columns = _act(self._algorithm, *inputs)
+        return key, np.asarray(columns)
 
     def _choose_device(self, policy: Policy, *inputs: Any) -> None:
         seconds = {}

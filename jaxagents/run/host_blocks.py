@@ -130,6 +130,12 @@ class Blocks:
         places = np.argsort(np.concatenate(order))[-len(heads) :]
         return jax.tree.map(lambda *column: np.concatenate(column, axis=1).swapaxes(0, 1)[places], *parts)
 
+    def log_prob(self, state: LearnerState, pieces: Pieces) -> np.ndarray:
+        """[P, L, A]"""
+        batches = (self._gather(pieces, chosen, outcomes=False) for chosen in self._split(np.arange(len(pieces.rows))))
+        parts = [np.asarray(call(self._algorithm, "log_prob", state, batch)) for batch in batches]
+        return np.concatenate(parts, axis=1).swapaxes(0, 1)[: len(pieces.rows)]
+
     def places(self, counts: list[int], steps: int) -> np.ndarray:
         """See `minibatch_places`. A buffer that is less than a minibatch is not repeated, unless it is a replay."""
         size, offsets = self._learner.pace.pieces, self._offsets.random(steps, np.float32)
@@ -137,13 +143,13 @@ class Blocks:
         return minibatch_places(counts, self._cluster.index, size, filled, offsets)
 
     def update(
-        self, state: LearnerState, pieces: Pieces, order: np.ndarray, targets: Any = None, method: str = "update"
+        self, state: LearnerState, pieces: Pieces, order: np.ndarray, method: str = "update", **fields: Any
     ) -> tuple[LearnerState, Metrics]:
-        """One gradient step for each row of `order` [steps, columns]. The `targets` are [P, L]."""
+        """One gradient step for each row of `order` [steps, columns]. The batches gain the `fields`, [P, L]."""
         learner, spread, size, sums = self._learner, self._learner.spread, self._minibatches, []
         columns = order.shape[1]
         order = np.pad(order, [(0, 0), (0, spread.padded(columns) - columns)], constant_values=-1)
-        pieces, targets = jax.tree.map(lambda x: pad(x, max(1, len(x))), (pieces, targets))  # Padding reads the last.
+        pieces, fields = jax.tree.map(lambda x: pad(x, max(1, len(x))), (pieces, fields))  # Padding reads the last.
         static = self._algorithm, method, spread, columns if self._cluster.size == 1 else None
         with self._cluster.collective():
             state, *given = spread.replicate((state, self.coefficients, learner.demonstrations))
@@ -151,7 +157,7 @@ class Blocks:
                 block = self._store.gather(
                     pieces, chosen, chosen[:, None] >= 0, outcomes=self._algorithm.reads_outcomes
                 )
-                block = block.replace(targets=jax.tree.map(lambda x, at=chosen: x[at].swapaxes(1, 2), targets))
+                block = block.replace(**jax.tree.map(lambda x, at=chosen: x[at].swapaxes(1, 2), fields))
                 block = spread.scatter(jax.tree.map(lambda x: pad(x, size), block))
                 state, block_sums = _update_block(*static, state, block, np.int32(len(chosen)), *given)
                 sums.append(jax.device_get(block_sums))  # Waiting here keeps one block in memory at a time.

@@ -49,7 +49,8 @@ class OnPolicyLearning(HostLearning):
         counts = learner.cluster.gather(len(pieces.rows))
         places = blocks.places(counts, pace.minibatches(sum(counts)))
         epochs = [in_places(places, generator.permutation(len(pieces.rows))) for _ in range(pace.num_epoch)]
-        state, losses = blocks.update(state, pieces, order := np.concatenate(epochs), targets)
+        order, start = np.concatenate(epochs), blocks.log_prob(before, pieces) if learner.threaded else None
+        state, losses = blocks.update(state, pieces, order, targets=targets, start_log_prob=start)
         if learner.algorithm.cloning:
             state, cloning = call(learner.algorithm, "clone", state, blocks.coefficients, learner.demonstrations)
             losses = joined(losses, cloning)

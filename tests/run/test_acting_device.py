@@ -18,7 +18,7 @@ def acted_on(monkeypatch):
     places, act = [], host_acting._act
 
     def watched(*args):
-        places.append((result := act(*args))[1].log_prob.devices().pop())
+        places.append((result := act(*args))[1].devices().pop())
         return result
 
     monkeypatch.setattr(host_acting, "_act", watched)

@@ -9,6 +9,7 @@ import pytest
 
 import jaxagents
 from jaxagents import JaxAgentsError
+from jaxagents.algos import clipped_policy_loss
 from jaxagents.env.source import Report
 from jaxagents.run import saving
 from jaxagents.run.background import Background
@@ -61,14 +62,27 @@ def test_players_step_during_an_update_until_the_lag_reaches_its_bound(kind, lag
     assert Checkpoint.read(Path("results/ppo/A/checkpoint.safetensors")).gradient_steps == threaded.gradient_steps
 
 
+def test_the_clip_is_centered_on_the_policy_that_an_update_starts_from():
+    """Against the decoupled objective as it is published: a weight, times PPO's surrogate about the start."""
+    random = np.random.default_rng(0)
+    (now, start, acted), advantage = random.normal(0, 0.3, (3, 5, 7, 2)), random.normal(size=(5, 7, 1))
+    ratio, weight, valid = np.exp(now - start), np.exp(start - acted), random.random((5, 7)) < 0.7
+    gain = weight * np.minimum(ratio * advantage, np.clip(ratio, 0.8, 1.2) * advantage)
+    start[~valid] = 1e4
+    loss = clipped_policy_loss(now, acted, advantage[..., 0], valid, 0.2, start)
+    np.testing.assert_allclose(loss, -gain[valid].mean(), rtol=1e-4)
+
+
 def test_a_store_that_grows_and_is_swept_meanwhile_gives_the_same_batches(slowest_learner, monkeypatch):
     """Without a learning rate the policy's lag changes nothing, so every batch and memory must be the same."""
     seen, update = [], Blocks.update
 
-    def watched(self, state, pieces, order, targets):
+    def watched(self, state, pieces, order, targets, start_log_prob):
         batch = self._store.gather(pieces, np.arange(len(pieces.rows)), outcomes=True)
         seen[-1].append(jax.tree.leaves((batch, targets)))
-        return update(self, state, pieces, order, targets)
+        if start_log_prob is not None:
+            np.testing.assert_allclose(start_log_prob[pieces.valid], batch.log_prob.swapaxes(0, 1)[pieces.valid], 1e-5)
+        return update(self, state, pieces, order, targets=targets, start_log_prob=start_log_prob)
 
     def growing():
         random, agents = np.random.default_rng(0), []

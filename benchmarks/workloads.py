@@ -104,12 +104,12 @@ HEAVY = {
     "heavy-ppo": Workload(
         "PushBlock",
         SPEED["rays-ppo"].rules,
-        _settings("ppo", 50_000, 64, _layers(3, 512), batch_size=128, buffer_size=2048, beta=0.01, num_epoch=4),
+        _settings("ppo", 50_000, 64, _layers(3, 512), batch_size=128, buffer_size=2048, beta=0.01, num_epoch=5),
     ),
     "heavy-sac": Workload(
         "3DBall",
         _BALL,
-        _settings("sac", 20_000, 16, _layers(2, 256), batch_size=128, steps_per_update=5, init_entcoef=0.05),
+        _settings("sac", 20_000, 16, _layers(2, 256), batch_size=128, steps_per_update=4, init_entcoef=0.05),
     ),
 }
 WORKLOADS = SPEED | LEARNING | HEAVY

@@ -42,9 +42,9 @@ class Evaluation:
     @property
     def interval(self) -> tuple[float, float]:
         """Student's 95% interval of the mean, as if the episodes were independent. With one episode it is NaN."""
-        count = len(self.returns)
         from scipy import special  # Training has no need to wait for it.
 
+        count = len(self.returns)
         margin = special.stdtrit(count - 1, 0.975) * self.returns.std(ddof=1) / count**0.5 if count > 1 else math.nan
         return self.mean - float(margin), self.mean + float(margin)
 

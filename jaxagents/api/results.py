@@ -15,7 +15,6 @@ from jaxagents.run import curves, statistics
 from jaxagents.run.checkpoint import Checkpoint
 from jaxagents.run.folder import RunFolder
 from jaxagents.run.saving import export
-from jaxagents.run.tensorboard import read_summaries
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +38,8 @@ class Run:
 
     def metrics(self, behavior: str | None = None) -> dict[str, np.ndarray]:
         """Every summary so far, as columns: `step`, and each TensorBoard tag. `pandas.DataFrame` takes it."""
+        from jaxagents.run.tensorboard import read_summaries
+
         return curves.as_table(read_summaries(RunFolder(self.folder).behavior(self._one(behavior))))
 
     def plot(self, *tags: str) -> Any:

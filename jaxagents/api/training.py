@@ -1,6 +1,7 @@
 """`learn`, which the command line calls too."""
 
 import contextlib
+import importlib
 import os
 from collections.abc import Iterable
 from typing import Any
@@ -131,6 +132,7 @@ def _drive(session: Session, env: Given, typed: set[str], players_open: contextl
             return drive_on_device(session, scene)
         logger.info(f"A run with {obstacle} does not compile together with its task, so this steps it from Python.")
     opening = sources.open_source(settings, env, typed, session.folder.logs, session.cluster, session.timers)
-    in_process = sources.in_process(settings, env)
-    HostDriver(session, players_open.enter_context(opening), 1 if in_process else settings.env_settings.num_envs).run()
+    source, in_process = players_open.enter_context(opening), sources.in_process(settings, env)
+    importlib.import_module("jaxagents.run.tensorboard")  # While the players start.
+    HostDriver(session, source, 1 if in_process else settings.env_settings.num_envs).run()
     session.advise(in_process=in_process)

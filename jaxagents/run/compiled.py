@@ -21,7 +21,8 @@ def jit(function: Callable[..., Any], **options: Any) -> Any:
         with jax.default_prng_impl("philox4x32"):
             return function(*args)
 
-    return jax.jit(with_philox, **{"compiler_options": _WIDE_VECTORS} | options)
+    options.setdefault("compiler_options", _WIDE_VECTORS)
+    return jax.jit(with_philox, **options)
 
 
 def _call(owner: Any, method: str, *args: Any) -> Any:

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -44,10 +44,12 @@ from jaxagents.run.episode_sums import EpisodeSums
 from jaxagents.run.folder import write_atomically
 from jaxagents.run.pool import Pool
 from jaxagents.run.spread import Spread
-from jaxagents.run.tensorboard import EventFile
 from jaxagents.run.time_shares import shares_between
 from jaxagents.run.timers import Timers
 from jaxagents.specs import BehaviorSpec
+
+if TYPE_CHECKING:
+    from jaxagents.run.tensorboard import EventFile
 
 
 class Learner:
@@ -106,6 +108,8 @@ class Learner:
 
     def open(self) -> None:
         """On the leader."""
+        from jaxagents.run.tensorboard import EventFile  # It is slow to import, so that waits until the players start.
+
         self._events = EventFile(self.folder.behavior(self.name), self.step)
         self._events.write_text(self.step, "Hyperparameters", dump_yaml(self.settings.model_dump()))
         if self._resumed and self.saves:

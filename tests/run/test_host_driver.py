@@ -28,6 +28,7 @@ from jaxagents.env.unity.player import play
 from jaxagents.run import host_acting
 from jaxagents.run.host_driver import HostDriver
 from jaxagents.run.session import Session
+from tests.failures.support import eventually
 from tests.support import deciding, ending, events, in_background, scalars, vector_spec
 
 SPEC = vector_spec([1], 0, (3,))
@@ -134,6 +135,7 @@ def test_a_behavior_is_saved_when_it_finishes_though_others_train_on():
     def polls():
         for _ in range(20):
             yield [Report(0, {"A?team=0": steps([0, 1, 2, 3]), "B?team=0": steps([4])})]
+        eventually(Path("results/ppo/run_logs/training_status.json").exists)  # A thread writes it, after the model.
         saved.extend(path.name for path in Path("results/ppo").glob("*.onnx"))
 
     saved = []

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.runs import IDLE, OURS, Trial, measure
+from benchmarks.workloads import HOPPERS, WORKLOADS
 
 Runs = list[dict[str, Any]]  # One for each seed.
 
@@ -37,11 +38,32 @@ class Bench(NamedTuple):
         result = json.loads(path.read_bytes())
         if result["illegal_actions"]:
             raise SystemExit(f"{path} holds illegal actions, so its rate does not count.")
+        if who == "ours" and result["gradient_steps"] < 0.95 * _fewest_gradient_steps(trial):
+            raise SystemExit(f"{path} took fewer gradient steps than its config asks for, so its rate does not count.")
         return result
+
+
+def _fewest_gradient_steps(trial: Trial) -> float:
+    """The steps of the last buffer, and of the trajectories that close with the run, are never learnt from."""
+    _, rules, settings = WORKLOADS[trial.workload]
+    sizes, horizon = settings["hyperparameters"], settings["time_horizon"]
+    last = trial.players * (rules.agents * min(horizon, rules.length) if rules else HOPPERS * horizon)
+    steps = trial.scale * settings["max_steps"] - last
+    if settings["trainer_type"] == "sac":
+        return steps / sizes["steps_per_update"] - 128 * trial.threaded
+    return (steps - sizes["buffer_size"]) / sizes["batch_size"] * sizes.get("num_epoch", 3)
 
 
 def median(runs: Runs, key: str) -> float:
     return statistics.median(run[key] for run in runs)
+
+
+def medians(contenders: Iterable[Runs], key: str, form: str) -> str:
+    return "; ".join(format(median(runs, key), form) for runs in contenders)
+
+
+def mean_returns(contenders: Iterable[Runs], form: str = ".2f") -> str:
+    return "; ".join(format(statistics.mean(run["return"] for run in runs), form) for runs in contenders)
 
 
 def ratio(first: Runs, second: Runs) -> float:

@@ -1,12 +1,13 @@
 """PPO on CartPole, wholly on the device: ours with its config, and rejax's with the same sizes and coefficients."""
 
+import collections
 import json
 import subprocess
 import tempfile
 import time
 
 import jaxagents
-from benchmarks.bench import Bench, table
+from benchmarks.bench import Bench, Runs, mean_returns, medians, ratio, table
 from jaxagents.config.load import builtin_config, load_settings
 
 # Runs in rejax's own environment. The call is timed after it has been compiled, with one evaluation at its end.
@@ -52,12 +53,12 @@ def ours(steps: int, seed: int) -> dict[str, float]:
 
 
 def device(bench: Bench) -> str:
-    steps, rows = max(3, round(100 * bench.scale)) * BUFFER, []
+    steps, runs = max(3, round(100 * bench.scale)) * BUFFER, collections.defaultdict[str, Runs](list)
     for seed in bench.seeds:
-        runs, command = [ours(steps, seed)], [str(bench.rejax), "-c", _REJAX, str(steps), str(seed)]
+        runs["jaxagents"].append(ours(steps, seed))
         if bench.rejax:
-            runs.append(json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout))
-        rates, returns = ("; ".join(f"{run[key]:,.0f}" for run in runs) for key in ("steps_per_s", "return"))
-        ratio = f"{runs[0]['steps_per_s'] / runs[1]['steps_per_s']:.2f}" if bench.rejax else ""
-        rows.append([str(seed), rates, ratio, returns])
-    return table(["Seed", "Steps per second: jaxagents; rejax", "Ratio", "Return"], rows)
+            command = [str(bench.rejax), "-c", _REJAX, str(steps), str(seed)]
+            runs["rejax"].append(json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout))
+    rates, returns = medians(runs.values(), "steps_per_s", ",.0f"), mean_returns(runs.values(), ".0f")
+    faster = f"{ratio(runs['jaxagents'], runs['rejax']):.2f}" if bench.rejax else ""
+    return table([f"Steps per second: {'; '.join(runs)}", "Ratio", "Return"], [[rates, faster, returns]])

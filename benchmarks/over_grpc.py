@@ -1,44 +1,44 @@
 """The sections of the report in which a trainer's process serves our player. Each gives its tables."""
 
 import statistics
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.bench import Bench, Runs, median, ratio, table
+from benchmarks.bench import Bench, Runs, mean_returns, median, medians, ratio, table
 from benchmarks.runs import Trial
 from benchmarks.update_alone import update_rate
 from benchmarks.workloads import HEAVY, LEARNING, SPEED
 from jaxagents.run.time_shares import shares_between
 
-_NAMES, _PAUSE, _MANY = {"ours": "jaxagents", "peer": "ML-Agents"}, 0.005, 8
+_NAMES = {"ours": "jaxagents", "peer": "ML-Agents", "threaded": "jaxagents, threaded"}
+_PAUSE, _MANY = 0.005, 8
 
 
 def speed(bench: Bench) -> str:
     rates, costs = [], []
     for name, workload in SPEED.items():
-        runs = bench.side_by_side({who: (who, Trial(name)) for who in (*_NAMES, "idle")})
+        runs = bench.side_by_side({who: (who, Trial(name)) for who in ("ours", "peer", "idle")})
         idle, update = median(runs.pop("idle"), "steps_per_s"), update_rate(workload, 3 * bench.scale)
         share = median(runs["ours"], "steps_per_s") * (1 / idle + 1 / update)
         ratios = f"{ratio(runs['ours'], runs['peer']):.1f}" if bench.peer else ""
         limits = f"{idle:,.0f}", f"{update:,.0f}", f"{share:.0%}"
-        rates.append([f"`{name}`", workload.example, _medians(runs.values(), "steps_per_s", ",.0f"), ratios, *limits])
+        rates.append([f"`{name}`", workload.example, medians(runs.values(), "steps_per_s", ",.0f"), ratios, *limits])
         later = [each[1:] or each for each in runs.values()]  # Our first run compiles, and the others need not.
-        starts = f"{runs['ours'][0]['first_action_s']:.1f}", _medians(later, "first_action_s", ".1f")
-        totals = _medians(runs.values(), "wall_s", ".0f"), _medians(runs.values(), "peak_mb", ".0f")
-        costs.append([f"`{name}`", _mean_returns(runs.values()), *totals, *starts])
+        starts = f"{runs['ours'][0]['first_action_s']:.1f}", medians(later, "first_action_s", ".1f")
+        totals = medians(runs.values(), "wall_s", ".0f"), medians(runs.values(), "peak_mb", ".0f")
+        costs.append([f"`{name}`", mean_returns(runs.values()), *totals, *starts])
     heads = "Shaped like", "Steps per second", "Ratio", "Idle trainer", "Update alone", "Share of the limit"
     more = "Return", "Wall seconds", "Peak MB", "Seconds to the first action: our first run", "Later runs"
     return f"{table(['Workload', *heads], rates)}\n\n{table(['Workload', *more], costs)}"
 
 
 def players(bench: Bench) -> str:
-    one, many = Trial("ball-ppo", scale=0.5, pause=_PAUSE), Trial("ball-ppo", scale=3, players=_MANY, pause=_PAUSE)
+    one, many = Trial("ball-ppo", pause=_PAUSE), Trial("ball-ppo", scale=3, players=_MANY, pause=_PAUSE)
     trials = {"1": one, f"{_MANY}": many, f"{_MANY}, `threaded`": many._replace(threaded=True)}
     runs = bench.side_by_side({name: ("ours", trial) for name, trial in trials.items()})
     rows = [
-        [name, _medians([each], "steps_per_s", ",.0f"), f"{ratio(each, runs['1']):.1f}"] for name, each in runs.items()
+        [name, medians([each], "steps_per_s", ",.0f"), f"{ratio(each, runs['1']):.1f}"] for name, each in runs.items()
     ]
     return table(["Players", "Steps per second", "Ratio"], rows)
 
@@ -49,29 +49,24 @@ def threaded(bench: Bench) -> str:
         trials = {str(flag): ("ours", Trial(name, pause=_PAUSE, threaded=flag)) for flag in (False, True)}
         plain, overlapped = both = list(bench.side_by_side(trials).values())
         share = statistics.median(shares.learning for run in plain if (shares := shares_between({}, run["seconds"])))
-        rates = _medians(both, "steps_per_s", ",.0f"), f"{ratio(overlapped, plain):.2f}"
-        rows.append([f"`{name}`", f"{share:.0%}", *rates, _mean_returns(both)])
+        rates = medians(both, "steps_per_s", ",.0f"), f"{ratio(overlapped, plain):.2f}"
+        rows.append([f"`{name}`", f"{share:.0%}", *rates, mean_returns(both)])
     return table(["Workload", "Learning's share", "Steps per second: without; with", "Ratio", "Return"], rows)
 
 
 def curves(bench: Bench) -> str:
     """The quizzes' runs are those of `speed`."""
-    runs = {name: bench.side_by_side({who: (who, Trial(name)) for who in _NAMES}) for name in SPEED | LEARNING}
+    runs = {
+        name: bench.side_by_side({who: (who, Trial(name)) for who in ("ours", "peer")}) for name in SPEED | LEARNING
+    }
+    runs["hopper-ppo"] |= bench.side_by_side({"threaded": ("ours", Trial("hopper-ppo", threaded=True))})
     _plot(runs, bench.output / "curves.png")
     rows = [
-        [f"`{name}`", _NAMES[who], ", ".join(f"{run['return']:,.0f}" for run in each), _mean_returns([each], ",.0f")]
+        [f"`{name}`", _NAMES[who], ", ".join(f"{run['return']:,.0f}" for run in each), mean_returns([each], ",.0f")]
         for name in LEARNING
         for who, each in runs[name].items()
     ]
     return "![Learning curves](curves.png)\n\n" + table(["Workload", "Trainer", "Return, by seed", "Mean"], rows)
-
-
-def _medians(contenders: Iterable[Runs], key: str, form: str) -> str:
-    return "; ".join(format(median(runs, key), form) for runs in contenders)
-
-
-def _mean_returns(contenders: Iterable[Runs], form: str = ".2f") -> str:
-    return "; ".join(format(statistics.mean(run["return"] for run in runs), form) for runs in contenders)
 
 
 def _plot(results: dict[str, dict[str, Runs]], path: Path) -> None:
@@ -84,5 +79,5 @@ def _plot(results: dict[str, dict[str, Runs]], path: Path) -> None:
                 steps, returns = np.transpose(run["curve"])
                 axis.plot(steps / 1000, returns, f"C{colour}", linewidth=1, label=None if seed else _NAMES[who])
         axis.set(title=name, xlabel="Thousands of steps", ylabel="Return")
-    figure.axes[0].legend()
+    figure.axes[-2].legend()
     figure.savefig(path, dpi=80)

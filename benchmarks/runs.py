@@ -56,6 +56,7 @@ def measure(trainer: tuple[str, ...], trial: Trial) -> dict[str, Any]:
         "return": returns[part > 0.9 * _CURVE_POINTS].mean(),
         "curve": [(when[part == each].mean(), returns[part == each].mean()) for each in np.unique(part)],
         "illegal_actions": sum(each["illegal_actions"] for each in records),
+        "gradient_steps": sum(each.get("gradient_steps", 0) for each in logs.get("training_status", {}).values()),
         "seconds": {key: each["total"] for key, each in logs.get("timers", {}).get("children", {}).items()},
     }
 

@@ -6,7 +6,7 @@ from benchmarks.quiz import Quiz, Rules
 from jaxagents.env import BaseEnv, adapters
 from jaxagents.specs import ActionSpec, BehaviorSpec, DimensionProperty, ObservationSpec
 
-_HOPPERS = 8
+HOPPERS = 8
 _FLAT, _SLIDING = DimensionProperty.NONE, DimensionProperty.TRANSLATIONAL_EQUIVARIANCE
 
 
@@ -18,7 +18,7 @@ class Workload(NamedTuple):
     def scene(self, seed: int) -> BaseEnv:
         if self.rules:
             return Quiz(self.rules, seed)
-        hoppers: Any = adapters.make("Hopper-v5", _HOPPERS)
+        hoppers: Any = adapters.make("Hopper-v5", HOPPERS)
         hoppers.offer_seed(seed)
         return hoppers
 

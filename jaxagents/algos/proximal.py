@@ -1,6 +1,7 @@
 """What PPO and POCA share: the clipped actor loss (Schulman et al. 2017) with ML-Agents' maths, and its targets."""
 
 import abc
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -14,6 +15,8 @@ from jaxagents.algos.learning import LearnerState, Metrics, gradient_step, joine
 from jaxagents.algos.returns import Scores, lambda_returns, masked_mean, standardize
 from jaxagents.nets.actions import ActionDistribution
 from jaxagents.specs import Array
+
+_HEAVIEST_LATE_ROW = 100  # The most weight for an action that has become likelier since it was taken.
 
 
 class Coefficients(NamedTuple):
@@ -53,6 +56,8 @@ def clipped_policy_loss(
     """
     chex.assert_equal_shape([log_prob, old_log_prob])
     chex.assert_shape([advantage, valid], log_prob.shape[:2])
+    if start_log_prob is not None:
+        old_log_prob = jnp.maximum(old_log_prob, start_log_prob - math.log(_HEAVIEST_LATE_ROW))
     # Select before exp: an overflow on a padded row would turn the gradient into NaN.
     ratio = jnp.exp(jnp.where(valid[..., None], log_prob - old_log_prob, 0.0))
     center = 1 if start_log_prob is None else jnp.exp(jnp.where(valid[..., None], start_log_prob - old_log_prob, 0.0))

@@ -40,7 +40,7 @@ def _unpacked(actions: ActionSpec, columns: np.ndarray) -> Decision:
 
 
 class HostActor:
-    """Acts on whichever of the `devices` is quickest at its first call. With none, it acts where the policy is."""
+    """Acts on whichever of the `devices` is quickest at its first call. On a CPU there are none, and no copies."""
 
     def __init__(self, algorithm: Algorithm, key: jax.Array, devices: Sequence[Any], behavior: str) -> None:
         self._algorithm, self._key, self._spec, self._behavior = algorithm, key, algorithm.actor.spec, behavior

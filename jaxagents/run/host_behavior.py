@@ -9,7 +9,6 @@ from jaxagents.algos.batch import Decision
 from jaxagents.log import logger
 from jaxagents.nets.actor import Policy
 from jaxagents.run import statistics
-from jaxagents.run.budget import Demand
 from jaxagents.run.cameras import CameraWatch
 from jaxagents.run.collector import Collector, Endings, Episodes, TeamReport
 from jaxagents.run.host_acting import HostActor
@@ -42,8 +41,7 @@ class HostBehavior:
         algorithm, pace, self.learner, self._league = learner.algorithm, learner.pace, learner, league
         store = Store.serving(algorithm)
         if learner.training:
-            demand = Demand(learner.name, algorithm, pace, learner.settings.max_steps, agents, learner.threaded)
-            store.rows.reserve(max(1, min(demand.host_rows, 3 * pace.buffer_size)))
+            store.rows.reserve(max(1, min(learner.demand(agents).host_rows, 3 * pace.buffer_size)))
         self._collector = Collector(store, pace.time_horizon, pace.sequence_length)
         # Opponents are followed for their memories and results. Their rows are never read.
         self._opponents = Collector(Store(learner.spec, store.memory_size), time_horizon=1)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import threading
 from typing import Any
 
 import jax
@@ -71,9 +72,10 @@ class Blocks:
     `minibatches` is how many an update usually takes; a block holds that many, if they fit in `BLOCK_BYTES`.
     """
 
-    def __init__(self, learner: Learner, store: Store, minibatches: int) -> None:
+    def __init__(self, learner: Learner, store: Store, minibatches: int, abandoned: threading.Event) -> None:
         self._learner, self._algorithm, self._store = learner, learner.algorithm, store
         self._usual_minibatches, self._cluster = minibatches, learner.cluster
+        self._abandoned = abandoned
         self.coefficients, self._offsets = learner.coefficients(), learner.generator("places")
 
     @property
@@ -154,6 +156,8 @@ class Blocks:
         with self._cluster.collective():
             state, *given = spread.replicate((state, self.coefficients, learner.demonstrations))
             for chosen in np.split(order, range(size, len(order), size)):
+                if self._abandoned.is_set():
+                    raise KeyboardInterrupt
                 block = self._store.gather(
                     pieces, chosen, chosen[:, None] >= 0, outcomes=self._algorithm.reads_outcomes
                 )

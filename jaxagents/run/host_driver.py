@@ -55,6 +55,20 @@ class HostDriver:
         self._channels = SideChannels([self._stats])
 
     def run(self) -> None:
+        """However it ends, an update in progress is taken in, unless a second Ctrl-C gives up on it."""
+        try:
+            self._play()
+        except Exception:
+            with contextlib.suppress(Exception):  # The first error is the one to report.
+                self._finish_learning()
+            raise
+        else:
+            self._finish_learning()
+        finally:
+            for behavior in self._behaviors.values():
+                behavior.learning.abandon()
+
+    def _play(self) -> None:
         alone = self._cluster.size == 1
         while not self._over:
             self._stopping = self._stopping or not self._session.running()
@@ -63,6 +77,8 @@ class HostDriver:
             early = alone or self._stopping or any(behavior.full for behavior in self._behaviors.values())
             if not self._over and (early or time.monotonic() >= self._next_meeting):
                 self._meet({})
+
+    def _finish_learning(self) -> None:
         with self._timers("learn"):
             for behavior in self._behaviors.values():
                 behavior.learning.finish()

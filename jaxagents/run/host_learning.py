@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -38,6 +39,7 @@ class HostLearning(abc.ABC):
     def __init__(self, learner: Learner, collector: Collector, usual_minibatches: int) -> None:
         self._learner, self._collector, self._usual_minibatches = learner, collector, usual_minibatches
         self._background, self._decisions_before = Background("learning"), 0
+        self._abandoned = threading.Event()
 
     @abc.abstractmethod
     def due(self, closed_rows: int) -> bool:
@@ -68,12 +70,16 @@ class HostLearning(abc.ABC):
         if not self._learner.training:
             return self._free_rows()
         store, self._decisions_before = self._collector.store.view(), self._collector.decisions
-        job = self._job(Blocks(self._learner, store, self._usual_minibatches), new)
+        job = self._job(Blocks(self._learner, store, self._usual_minibatches, self._abandoned), new)
         take_in = functools.partial(self._take_in, store, trajectories, new)
         self._background.start(job, take_in) if self._learner.threaded else take_in(job())
 
     def finish(self) -> None:
         self._background.finish()
+
+    def abandon(self) -> None:
+        """Ends any job at its next block."""
+        self._abandoned.set()
 
     def _take_in(self, store: Store, trajectories: Trajectories, new: Pieces, learnt: Learnt) -> None:
         learner = self._learner
@@ -83,7 +89,8 @@ class HostLearning(abc.ABC):
             learner.record_rewards(trajectories.agent, paid, trajectories.begins, trajectories.ends)
         if learner.threaded:
             learner.statistics.add(statistics.LAG, self._collector.decisions - self._decisions_before)
-        learner.state = learnt.kept
-        for update in learnt.updates:
-            learner.record_update(*update)
+        if not learner.on_target:  # Or the policy that got there would give way to one that has never played.
+            learner.state = learnt.kept
+            for update in learnt.updates:
+                learner.record_update(*update)
         self._free_rows()

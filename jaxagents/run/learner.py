@@ -1,7 +1,6 @@
 """One behavior in one run: its state, its step count, and what is due at which step. Both drivers use it."""
 
 import collections
-import contextlib
 import functools
 import math
 from collections.abc import Callable, Mapping
@@ -23,7 +22,7 @@ from jaxagents.run import saving, seeds, start, statistics
 from jaxagents.run.assemble import actor_share, assemble, coefficients_at
 from jaxagents.run.background import Background
 from jaxagents.run.best import Best, Moment, earlier_best
-from jaxagents.run.budget import require_room_for_networks
+from jaxagents.run.budget import Demand, require_room_for_networks
 from jaxagents.run.checkpoint import (
     IMPORTED,
     LESSONS,
@@ -106,6 +105,9 @@ class Learner:
         self.also_save: Callable[[], Callable[[], None]] | None = None  # It copies, and what it returns writes.
         self._writer, self._timed = Background("saving"), dict(timers.seconds)
 
+    def demand(self, agents: int) -> Demand:
+        return Demand(self.name, self.algorithm, self.pace, self.settings.max_steps, agents, self.threaded)
+
     def open(self) -> None:
         """On the leader."""
         from jaxagents.run.tensorboard import EventFile  # It is slow to import, so that waits until the players start.
@@ -149,8 +151,12 @@ class Learner:
         return self._trains_at(self._began[0]) and not self.has_learnt
 
     @property
+    def on_target(self) -> bool:
+        return self._on_target is not None
+
+    @property
     def missed_target(self) -> bool:
-        return self.settings.target_return is not None and self._on_target is None and not self.inference
+        return self.settings.target_return is not None and not self.on_target and not self.inference
 
     def coefficients(self, steps_ahead: int = 0) -> Any:
         coefficients = coefficients_at(self._schedule, self.settings, self.step + steps_ahead)
@@ -210,8 +216,10 @@ class Learner:
     def save(self) -> None:
         """Writes a checkpoint and a model, and any new best, on the leader and unless the run is inference."""
         with self._timers("checkpoint"):
-            with contextlib.suppress(OSError, JaxAgentsError):  # This one takes its place, or fails in turn.
+            try:
                 self._writer.finish()
+            except (OSError, JaxAgentsError) as error:
+                logger.warning(f"{error} Trying again.")
             self._begin_saving()
             self._writer.finish()
 
@@ -240,7 +248,7 @@ class Learner:
         self._writer.start(write, note)
 
     def _trains_at(self, step: int) -> bool:
-        return not self.inference and self._on_target is None and step <= self.settings.max_steps
+        return not self.inference and not self.on_target and step <= self.settings.max_steps
 
     def _notes(self) -> dict[str, Any]:
         optional = {UNEXPORTABLE: self.unexportable, IMPORTED: self._imported, POOL: self.pool and self.pool.notes()}

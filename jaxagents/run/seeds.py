@@ -11,4 +11,5 @@ def generator_for(seed: int, behavior: str, purpose: str, step: int) -> np.rando
 
 
 def key_for(seed: int, behavior: str, purpose: str, step: int) -> jax.Array:
-    return jax.random.PRNGKey(generator_for(seed, behavior, purpose, step).integers(1 << 31))
+    """For `compiled.jit`, whatever JAX's default generator is."""
+    return jax.device_put(np.array([0, generator_for(seed, behavior, purpose, step).integers(1 << 31)], np.uint32))

@@ -98,8 +98,7 @@ class Session:
             shared = self.settings, self.timers, self.curriculum, self.cluster, self._spread
             new = [Learner(name, spec, self._settings_of(name, scene), *shared) for name, spec in specs.items()]
             for learner in (learner for learner in new if learner.training and learner.name in agents):
-                sizes = learner.pace, learner.settings.max_steps, agents[learner.name], learner.threaded
-                self._demands.append(Demand(learner.name, learner.algorithm, *sizes))
+                self._demands.append(learner.demand(agents[learner.name]))
                 order = self.settings.env_settings.float_image_order
                 learner.demonstrations = load_demonstrations(learner.name, learner.spec, learner.settings, order)
             require_room(self._demands, on_device)
@@ -131,9 +130,9 @@ class Session:
             env = self.settings.env_settings
             could_thread = self.cluster.size == 1 and not all(learner.threaded for learner in trained)
             editor = not env.env_path and env.num_envs == 1
-            logger.info(
-                f"Time: {shares}. {advice(shares, could_thread=could_thread, editor=editor, in_process=in_process)}"
-            )
+            on_cpu = trained[0].state.key.devices().pop().platform == "cpu"
+            remedy = advice(shares, could_thread=could_thread, editor=editor, in_process=in_process, on_cpu=on_cpu)
+            logger.info(f"Time: {shares}. {remedy}")
 
     def _announce(self, summary: Summary) -> None:
         for callback in self._callbacks:

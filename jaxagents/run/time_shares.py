@@ -28,12 +28,12 @@ def shares_between(earlier: Mapping[str, float], later: Mapping[str, float]) -> 
     return Shares(*(each / sum(seconds) for each in seconds)) if sum(seconds) > 0 else None
 
 
-def advice(shares: Shares, *, could_thread: bool, editor: bool, in_process: bool) -> str:
+def advice(shares: Shares, *, could_thread: bool, editor: bool, in_process: bool, on_cpu: bool) -> str:
     hidden = min(shares.learning, 1 - shares.learning)
     if could_thread and hidden >= _WORTH_HIDING:
         return f"'threaded: true' could be up to {1 / (1 - hidden):.1f} times as fast, given a spare core."
     if shares.learning == max(shares):
-        return "A GPU would help most, or a smaller network, or a larger batch_size."
+        return f"A {'GPU, a ' * on_cpu}smaller network or a larger batch_size would help most."
     if shares.acting == max(shares):
         return "More areas in the scene would help most, since one call acts for all of their agents."
     if in_process:

@@ -146,3 +146,9 @@ def test_answering_does_not_wait_for_a_frozen_player(size, port):
             assert requests.get(timeout=30) == b"ab"
             in_background(trainer.answer, bytes(size)).result(30)
             in_background(trainer.close).result(30)
+
+
+def test_closing_does_not_wait_for_a_forked_childs_copy_of_the_sockets(mirror):
+    with mirror._alarm.dup():
+        in_background(mirror.close).result(30)
+    socket.create_server(("127.0.0.1", mirror.port)).close()

@@ -1,5 +1,6 @@
 """Learning and saving beside the stepping. Events, and no clock, decide what overlaps."""
 
+import queue
 import threading
 from pathlib import Path
 
@@ -71,6 +72,7 @@ def test_the_clip_is_centered_on_the_policy_that_an_update_starts_from():
     start[~valid] = 1e4
     loss = clipped_policy_loss(now, acted, advantage[..., 0], valid, 0.2, start)
     np.testing.assert_allclose(loss, -gain[valid].mean(), rtol=1e-4)
+    np.testing.assert_allclose(clipped_policy_loss(now, now - 50, np.ones((5, 7)), valid, 0.2, now), -100, rtol=1e-4)
 
 
 def test_a_store_that_grows_and_is_swept_meanwhile_gives_the_same_batches(slowest_learner, monkeypatch):
@@ -110,6 +112,44 @@ def test_an_error_in_the_learner_ends_the_run_and_saves(kind, monkeypatch):
     with pytest.raises(JaxAgentsError, match="No update today"):
         drive(polls(10_000), config={"default_settings": TINY | TRAINERS[kind] | {"threaded": True}})
     assert 0 < Checkpoint.read(Path("results/ppo/A/checkpoint.safetensors")).step < 400
+
+
+def test_an_update_in_progress_outlasts_an_error_in_the_stepping(slowest_learner):
+    def failing():
+        yield from polls(30)
+        raise JaxAgentsError("No player today.")
+
+    with pytest.raises(JaxAgentsError, match="No player today"):
+        drive(failing(), config={"default_settings": TINY | {"threaded": True}})
+    assert Checkpoint.read(Path("results/ppo/A/checkpoint.safetensors")).gradient_steps == 3 * 80 // 16
+
+
+def test_a_second_ctrl_c_ends_the_update_in_progress(monkeypatch):
+    interrupted, outcome, update = threading.Event(), queue.SimpleQueue(), Blocks.update
+
+    def held_up(*args, **fields):
+        interrupted.wait(60)
+        try:
+            outcome.put(update(*args, **fields))
+        except KeyboardInterrupt:
+            outcome.put("abandoned")
+
+    def script():
+        yield from polls(30)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Blocks, "update", held_up)
+    with pytest.raises(KeyboardInterrupt):
+        drive(script(), config={"default_settings": TINY | {"threaded": True}})
+    interrupted.set()
+    assert outcome.get(timeout=60) == "abandoned"
+
+
+def test_the_policy_that_reaches_the_target_is_not_replaced_by_a_late_update(slowest_learner):
+    script = [*polls(30), [Report(0, {"A?team=0": steps([], 1.0, ended=[0, 1, 2, 3])})]]
+    entry = TINY | {"threaded": True, "target_return": 20, "return_window": 4}
+    learner = drive(script, config={"default_settings": entry})[0].learners["A"]
+    assert learner.on_target and learner.gradient_steps == learner.state.opt_state.count == 0
 
 
 def test_a_threaded_run_learns_over_grpc_and_says_where_its_time_went(port, capsys):
@@ -166,6 +206,7 @@ def test_a_part_inside_another_is_counted_once(monkeypatch):
         ((0.45, 0.05, 0.5), {}, "'threaded: true' could be up to 2.0 times"),
         ((0.45, 0.05, 0.5), {"could_thread": False}, "A GPU"),
         ((0.05, 0.05, 0.9), {}, "A GPU"),
+        ((0.05, 0.05, 0.9), {"on_cpu": False}, "A smaller network"),
         ((0.3, 0.6, 0.1), {}, "More areas"),
         ((0.8, 0.1, 0.1), {}, "More players would help most (a larger --num-envs)"),
         ((0.8, 0.1, 0.1), {"editor": True}, "(a build, and a larger --num-envs)"),
@@ -173,4 +214,6 @@ def test_a_part_inside_another_is_counted_once(monkeypatch):
     ],
 )
 def test_the_advice_follows_the_shares(shares, given, words):
-    assert words in advice(Shares(*shares), **{"could_thread": True, "editor": False, "in_process": False} | given)
+    assert words in advice(
+        Shares(*shares), **{"could_thread": True, "editor": False, "in_process": False, "on_cpu": True} | given
+    )

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import errno
+import os
 import selectors
 import socket
 import threading
@@ -15,7 +16,7 @@ from jaxagents.errors import UnityEnvironmentException, UnityWorkerInUseExceptio
 from jaxagents.log import logger
 
 MAX_REQUEST_BYTES = 512 << 20
-_TAKEN = errno.EADDRINUSE, getattr(errno, "WSAEACCES", errno.EADDRINUSE)  # Windows reserves ranges of ports.
+_TAKEN = errno.EADDRINUSE, errno.EACCES if os.name == "nt" else errno.EADDRINUSE  # Windows reserves ranges of ports.
 _SMALL_REPLY_BYTES = 32 << 10  # The sockets of every system hold this much, even if the player has frozen.
 
 
@@ -57,7 +58,8 @@ class Server:
         self._closed = True
         while self._waiting:
             self.answer(protocol.CLOSE)
-        self._alarm.close()
+        with self._alarm:
+            self._alarm.send(b".")  # Closing would not do: a forked child may hold the socket too.
         self._acceptor.join()
         for caller in self._callers.copy():
             with contextlib.suppress(OSError):
@@ -74,7 +76,8 @@ class Server:
                     _start(self._serve, caller)
 
     def _serve(self, caller: socket.socket) -> None:
-        with caller, contextlib.suppress(OSError):
+        with caller, contextlib.ExitStack() as ending, contextlib.suppress(OSError):
+            ending.callback(self._callers.discard, caller)
             caller.setblocking(True)
             for stream, request in (calls := Calls(caller, MAX_REQUEST_BYTES)):
                 if self._closed or not (caller is self._player or self._admit(caller, request)):
@@ -82,7 +85,6 @@ class Server:
                 else:
                     self._waiting.append((calls, stream))
                     self._deliver(request)
-        self._callers.discard(caller)
 
     def _admit(self, caller: socket.socket, request: bytes) -> bool:
         with self._admitting:

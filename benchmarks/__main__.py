@@ -41,7 +41,10 @@ def main(argv: list[str] | None = None) -> None:
         parser.error("--scale must be above 0.")
     if (args.output / "runs").exists() and not args.resume:
         parser.error(f"{args.output} holds earlier runs. Give another --output, or --resume to go on from them.")
-    args.output.mkdir(parents=True, exist_ok=True)
+    try:
+        args.output.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        parser.error(f"--output cannot be made: {error}")
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(args.output.absolute() / "compiled")  # So a first run is one.
     jax.config.update("jax_cpu_enable_async_dispatch", False)  # As on the command line.
     logger.setLevel("ERROR")
@@ -52,8 +55,8 @@ def main(argv: list[str] | None = None) -> None:
 
 
 def _program(text: str) -> Path:
-    if not Path(text).is_file():
-        raise argparse.ArgumentTypeError(f"there is no file {text}")
+    if not (Path(text).is_file() and os.access(text, os.X_OK)):
+        raise argparse.ArgumentTypeError(f"{text} is not a program")
     return Path(text).absolute()
 
 

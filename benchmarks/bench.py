@@ -34,7 +34,8 @@ class Bench(NamedTuple):
             result = measure({"ours": OURS, "idle": IDLE, "peer": (str(self.peer),)}[who], trial)
             path.parent.mkdir(exist_ok=True)
             path.write_text(json.dumps(result), encoding="utf-8")
-            print(f"{path.stem}: {result['steps_per_s']:,.0f} steps/s, return {result['return']:.2f}", flush=True)
+            given = ", ".join(f"{key} {value}" for key, value in trial._asdict().items() if value)
+            print(f"{who}, {given}: {result['steps_per_s']:,.0f} steps/s, return {result['return']:.2f}", flush=True)
         result = json.loads(path.read_bytes())
         if result["illegal_actions"]:
             raise SystemExit(f"{path} holds illegal actions, so its rate does not count.")

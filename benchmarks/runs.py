@@ -45,6 +45,8 @@ def measure(trainer: tuple[str, ...], trial: Trial) -> dict[str, Any]:
         peak = _run([*trainer, str(config), *(f"--{flag}={value}" for flag, value in flags.items())], folder / "log")
         wall, records = time.time() - started, [json.loads(path.read_bytes()) for path in folder.glob("player-*.json")]
         logs = {path.stem: json.loads(path.read_bytes()) for path in folder.glob("run/run_logs/*.json")}
+    if not any(each["returns"] for each in records):
+        sys.exit(f"No episode of {trial.workload} ended in {settings['max_steps']} steps. Raise --scale.")
     spans = [np.subtract(each["times"][-1], each["times"][len(each["times"]) // 4]) for each in records]
     when, returns = np.array([pair for each in records for pair in each["returns"]]).T
     part = np.ceil(when / when.max() * _CURVE_POINTS)

@@ -63,6 +63,8 @@ def _train(settings: RunSettings, env: Given, typed: dict[str, Any], callbacks: 
         if settings.debug:
             logger.info(f"Resolved settings:\n{dump_yaml(settings.model_dump())}")
         logger.info(f"Running on {devices.describe(device)}, with seed {settings.env_settings.seed}.")
+        if len(acting) == 1:
+            logger.info(f"Acting on {devices.describe(acting[0])}.")
         if spread.mesh:
             place = f" This is process {cluster.index} of {cluster.size}." * (cluster.size > 1)
             logger.info(f"Each minibatch is divided among {spread.mesh.size} devices.{place}")

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import ctypes
+import functools
 import gc
 import importlib
 import importlib.util
@@ -44,7 +45,7 @@ def prepare_jax() -> None:
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 4)  # Otherwise each of the compiler's threads keeps what it has freed.
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("jaxagents", appauthor=False))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")  # Most of ours take under JAX's 1 s.
-    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")  # It compiles instead.
+    warnings.showwarning = functools.partial(_show_warning, warnings.showwarning)
     gc.disable()  # What the imports make lives on, so searching it for garbage, now or later, only takes time.
     import_safely("jaxagents.api.training")
     gc.freeze()
@@ -53,6 +54,19 @@ def prepare_jax() -> None:
 
     # Every result is needed at once, so handing a call to another thread only adds to each step's latency.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
+def _show_warning(as_usual: Callable[..., None], message: Warning | str, *details: Any) -> None:
+    """JAX warns of each program that it cannot fetch from its cache or add to it, and never mends an entry."""
+    _mention_faulty_cache() if "persistent compilation cache" in str(message) else as_usual(message, *details)
+
+
+@functools.cache
+def _mention_faulty_cache() -> None:
+    logger.warning(
+        f"The compilation cache {os.environ['JAX_COMPILATION_CACHE_DIR']} is damaged or cannot be written, so runs "
+        "start slowly. Delete it, or name another folder in JAX_COMPILATION_CACHE_DIR."
+    )
 
 
 def load_plugins(plugins: Iterable[str] | None) -> None:

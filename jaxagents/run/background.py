@@ -13,7 +13,7 @@ class Background:
     """One job at a time. Its result, or its error, comes out in the thread that calls `finish`."""
 
     def __init__(self, purpose: str) -> None:
-        self._thread = futures.ThreadPoolExecutor(1, f"jaxagents-{purpose}")
+        self._name = f"jaxagents-{purpose}"
         self._pending: tuple[futures.Future[Any], Callable[[Any], None]] | None = None
 
     @property
@@ -28,14 +28,17 @@ class Background:
 
     def start(self, job: Callable[[], Result], then: Callable[[Result], None]) -> None:
         assert not self.busy
-        self._pending = self._thread.submit(_run, job, jax.default_device.value), then
+        thread = futures.ThreadPoolExecutor(1, self._name)
+        self._pending = thread.submit(_run, job, jax.default_device.value), then
+        thread.shutdown(wait=False)  # It ends with the job.
 
     def finish(self) -> None:
         """Waits for the job, if there is one, and gives its result to `then`."""
         if self._pending:
-            (future, then), self._pending = self._pending, None
+            future, then = self._pending
             while not future.done():
                 futures.wait([future], timeout=0.2)  # On Windows, Ctrl-C cannot interrupt a wait.
+            self._pending = None
             then(future.result())
 
 

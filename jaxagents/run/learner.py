@@ -84,7 +84,7 @@ class Learner:
         self._best, self._resumed = Best(settings.return_window, None), bool(resumed)
         if resumed:
             self.step, self.gradient_steps, self._earlier_reward = resumed.step, resumed.gradient_steps, resumed.reward
-        self._began = self.step, self.gradient_steps
+        self._first_step = self.step
         self.pool = Pool(settings.self_play, self.state.policy, self.step) if settings.self_play else None
         if resumed and POOL in resumed.notes:
             if self.pool:
@@ -103,7 +103,8 @@ class Learner:
         self.announce: statistics.Callback = lambda summary: None
         self._reward_sums = EpisodeSums(len(self.algorithm.signals))
         self.also_save: Callable[[], Callable[[], None]] | None = None  # It copies, and what it returns writes.
-        self._writer, self._timed = Background("saving"), dict(timers.seconds)
+        self._writer, self._timed = Background("saving"), timers.seconds
+        self.warmed_up: tuple[int, dict[str, float]] | None = None  # Gradient steps and timers, after the first update.
 
     def demand(self, agents: int) -> Demand:
         return Demand(self.name, self.algorithm, self.pace, self.settings.max_steps, agents, self.threaded)
@@ -142,13 +143,9 @@ class Learner:
         return Moment(self.state, self.step, self.gradient_steps)
 
     @property
-    def has_learnt(self) -> bool:
-        """Since it was built."""
-        return self.gradient_steps > self._began[1]
-
-    @property
     def played_in_vain(self) -> bool:
-        return self._trains_at(self._began[0]) and not self.has_learnt
+        """Whether it set out to train, and has taken no gradient step since."""
+        return self._trains_at(self._first_step) and not self.warmed_up
 
     @property
     def on_target(self) -> bool:
@@ -189,6 +186,8 @@ class Learner:
         values = {tag: float(value) for tag, value in metrics.items()}
         skipped, before, self.state = round(values.pop(SKIPPED, 0)), self.state, state
         self.gradient_steps += gradient_steps
+        if gradient_steps and not self.warmed_up:
+            self.warmed_up = self.gradient_steps, self._timers.seconds
         for tag, value in values.items():
             if math.isfinite(value):
                 self.statistics.add(tag, value)
@@ -291,7 +290,8 @@ class Learner:
     def _summarize(self, step: int) -> None:
         for parameter, lesson in self._curriculum.lessons.items():
             self.statistics.add(f"Environment/Lesson Number/{parameter}", lesson)
-        shares, self._timed = shares_between(self._timed, self._timers.seconds), dict(self._timers.seconds)
+        earlier, self._timed = self._timed, self._timers.seconds
+        shares = shares_between(earlier, self._timed)
         for tag, share in shares.by_tag.items() if shares else ():
             self.statistics.add(tag, share)
         summary, training = self.statistics.take(), self._trains_at(step)

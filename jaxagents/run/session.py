@@ -53,7 +53,6 @@ class Session:
         self._demands: list[Demand] = []
         self._claimed = False
         self.timers, self.stop = Timers(), StopRequest()
-        self._before_first_report: dict[str, float] = {}
         self._bars, self._cleanup = ProgressBars(), contextlib.ExitStack()
 
     def __enter__(self) -> Self:
@@ -92,8 +91,6 @@ class Session:
     ) -> list[Learner]:
         """Makes learners for behaviors that appear together, with so many agents, if any. A refusal writes nothing."""
         scene = [*self.learners, *specs]
-        if not self.learners:
-            self._before_first_report = dict(self.timers.seconds)
         with self.timers("setup"):
             shared = self.settings, self.timers, self.curriculum, self.cluster, self._spread
             new = [Learner(name, spec, self._settings_of(name, scene), *shared) for name, spec in specs.items()]
@@ -124,9 +121,11 @@ class Session:
         return new
 
     def advise(self, *, in_process: bool) -> None:
-        """Says where the time of a run that trained has gone, and what would help."""
-        trained = [learner for learner in self.learners.values() if learner.has_learnt]
-        if trained and (shares := shares_between(self._before_first_report, self.timers.seconds)):
+        """Says where the time has gone, and what would help. Until its first update is over, a run is compiling."""
+        warm = {each: each.warmed_up for each in self.learners.values() if each.warmed_up}
+        trained = [learner for learner, (steps, _) in warm.items() if learner.gradient_steps > steps]
+        since = max((warm[learner][1] for learner in trained), key=lambda seconds: sum(seconds.values()), default=None)
+        if since and (shares := shares_between(since, self.timers.seconds)):
             env = self.settings.env_settings
             could_thread = self.cluster.size == 1 and not all(learner.threaded for learner in trained)
             editor = not env.env_path and env.num_envs == 1

@@ -13,13 +13,19 @@ class Timers:
 
     def __init__(self) -> None:
         self._started, self._start_time = time.perf_counter(), time.time()
-        self.seconds: dict[str, float] = collections.defaultdict(float)
+        self._seconds: dict[str, float] = collections.defaultdict(float)
         self._counts, self._open, self._since = collections.Counter[str](), list[str](), 0.0
         self._gauges: dict[str, dict[str, float]] = {}
 
     @property
     def elapsed(self) -> float:
         return time.perf_counter() - self._started
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        """Of each part, until now."""
+        self._charge()
+        return dict(self._seconds)
 
     def __call__(self, part: str) -> Self:
         """For a `with` around a part of the run. A part inside another takes its time away from that."""
@@ -38,7 +44,7 @@ class Timers:
     def _charge(self) -> None:
         before, self._since = self._since, time.perf_counter()
         if self._open:
-            self.seconds[self._open[-1]] += self._since - before
+            self._seconds[self._open[-1]] += self._since - before
 
     def gauge(self, name: str, value: float) -> None:
         first = {"value": value, "min": value, "max": value, "count": 0}
@@ -46,7 +52,7 @@ class Timers:
         gauge.update(value=value, min=min(gauge["min"], value), max=max(gauge["max"], value), count=gauge["count"] + 1)
 
     def tree(self) -> dict[str, Any]:
-        elapsed = self.elapsed
+        seconds, elapsed = self.seconds, self.elapsed
         return {
             "name": "root",
             "gauges": self._gauges,
@@ -60,8 +66,6 @@ class Timers:
             },
             "total": elapsed,
             "count": 1,
-            "self": elapsed - sum(self.seconds.values()),
-            "children": {
-                part: {"total": t, "count": self._counts[part], "self": t} for part, t in self.seconds.items()
-            },
+            "self": elapsed - sum(seconds.values()),
+            "children": {part: {"total": t, "count": self._counts[part], "self": t} for part, t in seconds.items()},
         }

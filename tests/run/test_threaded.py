@@ -1,8 +1,10 @@
 """Learning and saving beside the stepping. Events, and no clock, decide what overlaps."""
 
+import os
 import queue
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -21,10 +23,10 @@ from jaxagents.run.statistics import LAG
 from jaxagents.run.time_shares import Shares, advice, shares_between
 from jaxagents.run.timers import Timers
 from tests.failures.rogue import Player
-from tests.failures.support import train_with
+from tests.failures.support import build, config, train_with, trainer
 from tests.run.test_host_driver import TINY, drive, steps
 from tests.run.test_memory import FROZEN
-from tests.support import deciding, ending, events, scalars
+from tests.support import deciding, ending, events, posix_only, scalars
 
 REPLAY = {"trainer_type": "sac", "hyperparameters": {"batch_size": 16, "steps_per_update": 1, "buffer_size": 100}}
 TRAINERS = {"ppo": {}, "poca": {"trainer_type": "poca"}, "sac": REPLAY}
@@ -162,6 +164,42 @@ def test_a_threaded_run_learns_over_grpc_and_says_where_its_time_went(port, caps
     assert len([line for line in lines if "] Time: environment " in line and "'threaded" not in line]) == 1
 
 
+def test_the_closing_line_leaves_out_the_first_update_with_its_compilation(monkeypatch, capsys):
+    now, costs, update = [0.0], iter([1000, 10, 10]), Blocks.update
+
+    def slow(*args, **fields):
+        now[0] += next(costs)
+        return update(*args, **fields)
+
+    def script():
+        for poll in polls(61):
+            now[0] += 2
+            yield poll
+
+    monkeypatch.setattr(Blocks, "update", slow)
+    monkeypatch.setattr("jaxagents.run.timers.time", SimpleNamespace(perf_counter=lambda: now[0], time=lambda: 0))
+    drive(script())[0].advise(in_process=False)
+    assert "Time: environment 80%, acting 0%, learning 20%. More players" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+@posix_only
+def test_a_second_run_compiles_nothing_and_a_damaged_cache_is_mentioned_once(port):
+    def output():
+        variables = os.environ | {"JAX_COMPILATION_CACHE_DIR": "cache"}
+        flags = "--env", build(), "--base-port", port, "--force", "--seed", 1
+        with trainer(*flags, settings=config(max_steps=800), env=variables) as process:
+            text = process.communicate(timeout=200)[0]
+        assert process.returncode == 0
+        return text
+
+    first, entries = output(), sorted(Path("cache").iterdir())
+    assert "cache" not in first + output() and entries and entries == sorted(Path("cache").iterdir())
+    for entry in entries:
+        entry.write_bytes(entry.read_bytes()[:100])
+    assert output().count("compilation cache") == 1
+
+
 def test_threaded_is_not_ignored_in_silence_on_the_device(capsys):
     jaxagents.learn({"default_settings": TINY | {"threaded": True, "max_steps": 0}}, "builtin:Basic")
     assert "No effect on a task that compiles with its updates: 'threaded: true'" in capsys.readouterr().err
@@ -190,13 +228,14 @@ def test_players_step_while_a_checkpoint_is_written_which_holds_its_own_moment(m
 
 
 def test_a_part_inside_another_is_counted_once(monkeypatch):
-    monkeypatch.setattr("time.perf_counter", iter([0, 1, 3, 7, 15]).__next__)
+    monkeypatch.setattr("time.perf_counter", iter([0, 1, 3, 7, 15, 31]).__next__)
     timers = Timers()
     with timers("environment"), timers("decode"):
         pass
+    seconds = timers.seconds
     monkeypatch.undo()
-    assert timers.seconds == {"environment": 10, "decode": 4}
-    assert shares_between({"environment": 4, "setup": 9}, timers.seconds | {"learn": 10}) == (0.3, 0.2, 0.5)
+    assert seconds == {"environment": 10, "decode": 4}
+    assert shares_between({"environment": 4, "setup": 9}, seconds | {"learn": 10}) == (0.3, 0.2, 0.5)
     assert shares_between({}, {"device": 5}) is None
 
 

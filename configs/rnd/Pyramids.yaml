@@ -14,7 +14,7 @@ behaviors:
       extrinsic: {}
       rnd:
         strength: 0.3
-        learning_rate: 0.001
+        learning_rate: 0.0003  # Any faster, and on some seeds the novelty wears off before the last room.
         network_settings: {hidden_units: 64}
     max_steps: 250000
     time_horizon: 128

@@ -23,7 +23,7 @@ class OnPolicyLearning(HostLearning):
     def __init__(self, learner: Learner, collector: Collector) -> None:
         pace = learner.pace
         super().__init__(learner, collector, pace.minibatches(pace.buffer_size // pace.sequence_length))
-        self._capacity = 0
+        self._capacity, self._length = 0, -(-pace.sequence_length // 4)
 
     def due(self, closed_rows: int) -> bool:
         return closed_rows > self._learner.pace.buffer_size
@@ -43,7 +43,8 @@ class OnPolicyLearning(HostLearning):
     def _learn(
         self, blocks: Blocks, before: LearnerState, pieces: Pieces, generator: np.random.Generator, headroom: int
     ) -> Learnt:
-        learner, pace, state = self._learner, self._learner.pace, blocks.absorb(before, pieces)
+        learner, pace, pieces = self._learner, self._learner.pace, self._shortened(pieces)
+        state = blocks.absorb(before, pieces)
         scores = blocks.score(state, pieces) if len(pieces.rows) else None  # Other hosts may have collected them all.
         targets, metrics = self._targets(scores, blocks.coefficients, headroom)
         counts = learner.cluster.gather(len(pieces.rows))
@@ -56,6 +57,13 @@ class OnPolicyLearning(HostLearning):
             losses = joined(losses, cloning)
         paid = scores.reward[pieces.valid] if scores else None
         return Learnt(before, paid, [Update(blocks.agreed(state), metrics | losses, len(order))])
+
+    def _shortened(self, pieces: Pieces) -> Pieces:
+        """Without the padding that all have, as when episodes are short. Each length is compiled, so it doubles."""
+        longest = max(self._learner.cluster.gather(int(pieces.valid.sum(axis=1).max(initial=0))))
+        while self._length < longest:
+            self._length *= 2
+        return Pieces(*(part[:, : self._length] for part in pieces))
 
     def _targets(self, own: Scores | None, coefficients: Any, headroom: int) -> tuple[Any, Metrics]:
         """[P, L] targets. The trajectories of all hosts, end to end with their padding, form one [T, 1] sequence."""

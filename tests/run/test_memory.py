@@ -13,6 +13,7 @@ from jaxagents.env.source import Report
 from jaxagents.run.assemble import assemble
 from jaxagents.run.device_programs import OnPolicyProgram
 from jaxagents.run.host_blocks import Blocks
+from jaxagents.run.on_policy import OnPolicyLearning
 from tests.run.test_host_driver import drive
 from tests.support import deciding, ending
 
@@ -93,3 +94,22 @@ def test_on_the_device_every_minibatch_starts_from_the_memories_that_acted_and_s
         state, play, _, errors = iterate(state, play, schedule.start)
         assert errors["log_prob"] < 2e-6 and errors["value"] < 1e-5 and errors["begins"] > 0
     assert program.shape == (27, 16) and play.critic_memory.any()
+
+
+def test_cutting_off_the_padding_that_all_pieces_have_changes_no_weight(monkeypatch):
+    def polls():
+        rng, age = np.random.default_rng(0), 0
+        for turn in range(60):
+            ended = [0, 1, 2] if (age := age + 1) > (3 if turn < 30 else 7) else []
+            age, (now, last) = 1 if ended else age, rng.normal(size=(2, 3, 1))
+            yield [Report(0, {"A?team=0": (deciding([0, 1, 2], now, rng.normal()), ending(ended, last[ended], 1.0))})]
+
+    memory, lengths, score = {"sequence_length": 16, "memory_size": 8}, set(), Blocks.score
+    entry = {"hyperparameters": {"batch_size": 48, "buffer_size": 96}, "time_horizon": 16}
+    config = {"default_settings": entry | {"network_settings": FROZEN["network_settings"] | {"memory": memory}}}
+    monkeypatch.setattr(Blocks, "score", lambda *args: lengths.add(args[2].rows.shape[1]) or score(*args))
+    short = drive(polls(), config=config)[0].learners["A"]
+    assert lengths == {4, 8} and short.gradient_steps > 20
+    monkeypatch.setattr(OnPolicyLearning, "_shortened", lambda _, pieces: pieces)
+    whole = drive(polls(), config=config, run_id="whole")[0].learners["A"]
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-5), short.state, whole.state)

@@ -78,13 +78,11 @@ def decode_steps(name: str, spec: BehaviorSpec, agents: Sequence[Any], layout: I
     ended: list[Any] = []
     for agent in agents:
         (ended if agent.done else deciding).append(agent)
-    decisions, terminals = DecisionSteps.empty(spec), TerminalSteps.empty(spec)
-    if deciding:
-        decisions = decode_decisions(name, spec, deciding, layout)
-    if ended:
-        interrupted = np.array([agent.interrupted for agent in ended], bool)
-        terminals = TerminalSteps(interrupted=interrupted, **_decode_columns(name, spec, ended, layout))
-    return decisions, terminals
+    decisions = decode_decisions(name, spec, deciding, layout) if deciding else DecisionSteps.empty(spec)
+    if not ended:
+        return decisions, TerminalSteps.empty(spec)
+    interrupted = np.array([agent.interrupted for agent in ended], bool)
+    return decisions, TerminalSteps(interrupted=interrupted, **_decode_columns(name, spec, ended, layout))
 
 
 def decode_decisions(name: str, spec: BehaviorSpec, agents: list[Any], layout: ImageLayout) -> DecisionSteps:

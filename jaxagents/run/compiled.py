@@ -1,5 +1,6 @@
 """Calling pure methods compiled, on few enough shapes: each new one costs a compilation."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+_FASTEST = "philox4x32"
 _WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # Where the processor has them. XLA stops at 256 bits.
 
 
@@ -18,15 +20,21 @@ def jit(function: Callable[..., Any], **options: Any) -> Any:
 
     @functools.wraps(function)
     def with_philox(*args: Any) -> Any:
-        with jax.default_prng_impl("philox4x32"):
+        with jax.default_prng_impl(_FASTEST):
             return function(*args)
 
     options.setdefault("compiler_options", _WIDE_VECTORS)
     return jax.jit(with_philox, **options)
 
 
+def divisible_randomness() -> Any:
+    """A context for what may be spread over devices, where JAX 0.10 fails to compile Philox."""
+    return jax.default_prng_impl("threefry2x32")
+
+
 def _call(owner: Any, method: str, *args: Any) -> Any:
-    return getattr(owner, method)(*args)
+    with divisible_randomness() if getattr(owner, "on_several_devices", False) else contextlib.nullcontext():
+        return getattr(owner, method)(*args)
 
 
 call = jit(_call, static_argnums=(0, 1))  # Equal owners share their compilations.

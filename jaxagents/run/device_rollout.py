@@ -57,6 +57,10 @@ class DeviceProgram(abc.ABC):
         (name,) = self.scene.task.behaviors
         return name
 
+    @property
+    def on_several_devices(self) -> bool:
+        return self.spread.mesh is not None
+
     @functools.cached_property
     def agents(self) -> int:
         return self.scene.agents(self.behavior)

@@ -15,7 +15,7 @@ from jaxagents.algos.learning import LearnerState, Metrics, averaged, repeat_upd
 from jaxagents.algos.returns import Scores
 from jaxagents.nets.normalizer import Normalizer
 from jaxagents.run.checkpoint import checksum, to_arrays
-from jaxagents.run.compiled import call, jit, pad
+from jaxagents.run.compiled import call, divisible_randomness, jit, pad
 from jaxagents.run.groups import NOBODY
 from jaxagents.run.learner import Learner
 from jaxagents.run.spread import Spread
@@ -42,7 +42,8 @@ def _update_block(
     def update(state: LearnerState, batch: Batch) -> tuple[LearnerState, Metrics]:
         return getattr(algorithm, method)(state, spread.divided(pieces_of(batch, slice(columns))), *given)
 
-    return spread.whole(repeat_update(update, state, lambda index: jax.tree.map(lambda x: x[index], block), count))
+    with divisible_randomness():
+        return spread.whole(repeat_update(update, state, lambda index: jax.tree.map(lambda x: x[index], block), count))
 
 
 _merge = jax.jit(Normalizer.merge)

@@ -1,5 +1,6 @@
 """Updates on four simulated devices, against the same on one."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -31,18 +32,22 @@ def train(trainer_type, task, on_device, max_steps, **flags):
     ("trainer_type", "task", "on_device", "max_steps"),
     [
         ("ppo", "FoodCollector", False, 130),
-        pytest.param("sac", "FoodCollector", False, 130, marks=slow),
+        ("sac", "FoodCollector", False, 130),
         pytest.param("poca", "DungeonEscape", False, 200, marks=slow),
         pytest.param("ppo", "FoodCollector", True, 100, marks=slow),
         pytest.param("sac", "FoodCollector", True, 100, marks=slow),
     ],
 )
-def test_four_devices_learn_what_one_does(trainer_type, task, on_device, max_steps, monkeypatch):
+def test_four_devices_learn_what_one_does(trainer_type, task, on_device, max_steps, monkeypatch, request):
     def spy(*arguments):
         programs.append(function.lower(*arguments).compile().as_text())
         return function(*arguments)
 
     case, programs = (trainer_type, task, on_device), []
+    if on_device:  # Where one device would draw from another generator.
+        monkeypatch.setattr(compiled, "_FASTEST", "threefry2x32")
+        jax.clear_caches()
+        request.addfinalizer(jax.clear_caches)
     one = train(*case, max_steps, run_id="one")
     function = compiled.call_donating if on_device else host_blocks._update_block
     monkeypatch.setattr(*((device_driver, "call_donating") if on_device else (host_blocks, "_update_block")), spy)

@@ -117,9 +117,10 @@ def test_sac_learns_on_two_processes_with_two_devices_each(monkeypatch):
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "2")
     sizes = {"batch_size": 50, "buffer_size": 2000, "learning_rate": 0.01, "steps_per_update": 8, "init_entcoef": 0.1}
     settings = config(trainer_type="sac", max_steps=8000, hyperparameters=sizes | {"save_replay_buffer": True})
+    plans = {"agents": 2, "pause": 0.004}, {"pause": 0.004}  # What a sitting's last meeting counts is not learnt from.
     for sitting in (1, 2):
         settings["default_settings"]["max_steps"] = 4000 * sitting
-        with pair(settings, *["--resume"] * (sitting - 1), plans=({"agents": 2}, {})) as processes:
+        with pair(settings, *["--resume"] * (sitting - 1), plans=plans) as processes:
             assert_agree(outputs := finish(processes))
     saved = Checkpoint.read(LATEST)
     assert "among 4 devices" in outputs[1] and final_return() > 4.5

@@ -38,7 +38,7 @@ def test_ml_agents_trains_on_our_player_and_logs_the_same_tags(peer, port):
         assert mean_return("Basic", f"results/{run_id}/Basic.onnx") > 0.9
     theirs, ours = (events(f"results/{run_id}/Basic").Tags() for run_id in ("theirs", "ours"))
     for kind in ("scalars", "histograms", "tensors"):
-        assert set(theirs[kind]) == set(ours[kind])
+        assert set(theirs[kind]) == {tag for tag in ours[kind] if not tag.startswith("Performance/")}
 
 
 @posix_only

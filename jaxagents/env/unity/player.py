@@ -20,7 +20,9 @@ from jaxagents.specs import ActionSpec, ActionTuple, BehaviorSpec
 
 def play(make_env: Callable[[int, int], BaseEnv], port: int, *, timeout: float = 60) -> None:
     """Serves `make_env(seed, num_areas)` to the trainer on `port`, until the trainer closes or goes away."""
-    with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
+    # Without a pool of its own, it could be given the dying connection of an earlier player in this process.
+    options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+    with grpc.insecure_channel(f"127.0.0.1:{port}", options) as channel:
         call = channel.unary_unary(
             f"/{protocol.SERVICE}/{protocol.METHOD}", protocol.Envelope.SerializeToString, protocol.Envelope.FromString
         )

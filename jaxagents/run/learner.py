@@ -4,7 +4,7 @@ import collections
 import functools
 import math
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -42,13 +42,10 @@ from jaxagents.run.divergence import DivergenceWatch
 from jaxagents.run.episode_sums import EpisodeSums
 from jaxagents.run.folder import write_atomically
 from jaxagents.run.pool import Pool
+from jaxagents.run.reporter import Reporter
 from jaxagents.run.spread import Spread
-from jaxagents.run.time_shares import shares_between
 from jaxagents.run.timers import Timers
 from jaxagents.specs import BehaviorSpec
-
-if TYPE_CHECKING:
-    from jaxagents.run.tensorboard import EventFile
 
 
 class Learner:
@@ -77,7 +74,6 @@ class Learner:
         find = functools.partial(start.starting_point, name, self.algorithm.actor, fresh, settings, flags)
         state, resumed, self._imported = start.shared_start(cluster, find, self.algorithm.actor, fresh)
         self.saves = cluster.leads and not self.inference
-        self._events: EventFile | None = None
         self.state: LearnerState = jax.device_put(state)
         self._watch, reached = DivergenceWatch(name, self.state), resumed.notes.get(ON_TARGET) if resumed else None
         self._on_target: float | None = reached if self._meets_target(reached) else None
@@ -100,29 +96,21 @@ class Learner:
         self._written: tuple[int, int, dict[str, Any]] | None = None
         self.demonstrations: Demonstrations = {}
         self.scored_streams = [stream for stream in self.algorithm.streams if stream != "extrinsic"]  # Known only late.
-        self.announce: statistics.Callback = lambda summary: None
         self._reward_sums = EpisodeSums(len(self.algorithm.signals))
         self.also_save: Callable[[], Callable[[], None]] | None = None  # It copies, and what it returns writes.
-        self._writer, self._timed = Background("saving"), timers.seconds
+        self._writer, self.reporter = Background("saving"), Reporter(name, timers)
         self.warmed_up: tuple[int, dict[str, float]] | None = None  # Gradient steps and timers, after the first update.
 
     def demand(self, agents: int) -> Demand:
         return Demand(self.name, self.algorithm, self.pace, self.settings.max_steps, agents, self.threaded)
 
-    def open(self) -> None:
+    def open(self, callback: statistics.Callback) -> None:
         """On the leader."""
-        from jaxagents.run.tensorboard import EventFile  # It is slow to import, so that waits until the players start.
-
-        self._events = EventFile(self.folder.behavior(self.name), self.step)
-        self._events.write_text(self.step, "Hyperparameters", dump_yaml(self.settings.model_dump()))
+        self.reporter.open(self.folder.behavior(self.name), self.step, dump_yaml(self.settings.model_dump()), callback)
         if self._resumed and self.saves:
             self._best = Best(self.settings.return_window, earlier_best(self.folder.best(self.name)))
         if not (self.inference or self.folder.latest(self.name).exists()):  # So that it can be resumed from any moment.
             write_atomically(self.folder.latest(self.name), self._checkpoint(self.now, None, self._notes()).to_bytes())
-
-    def close(self) -> None:
-        if self._events:
-            self._events.close()
 
     def own(self, purpose: str) -> str:
         """For random numbers that should differ between hosts."""
@@ -290,19 +278,4 @@ class Learner:
     def _summarize(self, step: int) -> None:
         for parameter, lesson in self._curriculum.lessons.items():
             self.statistics.add(f"Environment/Lesson Number/{parameter}", lesson)
-        earlier, self._timed = self._timed, self._timers.seconds
-        shares = shares_between(earlier, self._timed)
-        for tag, share in shares.by_tag.items() if shares else ():
-            self.statistics.add(tag, share)
-        summary, training = self.statistics.take(), self._trains_at(step)
-        if self._events:
-            self._events.write_summary(step, summary)
-        line = statistics.summary_line(self.name, step, self._timers.elapsed, summary, training)
-        logger.info(f"{line} Time: {shares}." if shares else line)
-        self._curriculum.report(self.name, summary)
-        self.announce(statistics.Summary(self.name, step, {tag: each.scalar for tag, each in summary.items()}))
-        series = {tag: statistic.values for tag, statistic in summary.items()}
-        for tag, values in (series | {"Step": np.array(step), "Is Training": np.array(training)}).items():
-            if np.isfinite(values).all():
-                self._timers.gauge(f"{self.name}.{tag}.mean", float(values.mean()))
-                self._timers.gauge(f"{self.name}.{tag}.sum", float(values.sum()))
+        self._curriculum.report(self.name, self.reporter.write(step, self.statistics, self._trains_at(step)))

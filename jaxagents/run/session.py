@@ -103,9 +103,8 @@ class Session:
                 self._open_folder()
             for learner in new:
                 if self.cluster.leads:
-                    learner.announce = self._announce
-                    learner.open()
-                self._cleanup.callback(learner.close)
+                    learner.open(self._announce)
+                self._cleanup.callback(learner.reporter.close)
                 self._cleanup.callback(learner.save)
                 self.learners[learner.name] = learner
         for learner in new:

@@ -6,8 +6,9 @@ behaviors:
       batch_size: 256
       buffer_size: 2048
       learning_rate: 0.002
-      beta: 0.005
+      beta: 0.03  # Goals are rare at first. With less, or without normalize, some seeds stop finding any.
     network_settings:
+      normalize: true
       hidden_units: 64
     reward_signals:
       extrinsic:

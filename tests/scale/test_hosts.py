@@ -31,14 +31,14 @@ def free_port():
 
 
 @contextlib.contextmanager
-def pair(settings, *flags, plans=({}, {}), second=(), other_settings=None, seed=10, **options):
+def pair(settings, *flags, plans=({}, {}), second=(), other_settings=None, **options):
     """Only the first can see `results`."""
     shared = ["--coordinator", f"127.0.0.1:{free_port()}", "--num-processes", 2, "--device", "cpu"]
     with contextlib.ExitStack() as stack:
         processes = []
         for host, plan in enumerate(plans):
             own = ["--env", build(plan, f"Game{host}"), "--base-port", free_port(), "--process-id", host, *flags]
-            own += ["--results-dir", "elsewhere", *second] if host else ["--seed", seed]
+            own += ["--results-dir", "elsewhere", *second] if host else ["--seed", 10]
             given = (host and other_settings) or settings
             processes.append(stack.enter_context(trainer(*shared, *own, settings=given, **options)))
         yield processes
@@ -139,8 +139,7 @@ def test_ratings_lessons_and_cloning_are_the_same_everywhere(task, max_steps):
         (spec,) = find_task(name).behaviors.values()
         path = str(save_demo(random_recording(spec, [50])))
         entry["reward_signals"]["gail"]["demo_path"], entry["behavioral_cloning"] = path, {"demo_path": path}
-    seed = 2 if task == "SoccerTwos" else 10  # From some seeds, 10 among them, goals are too rare to learn from soon.
-    with pair(settings, "--env", f"builtin:{name}", seed=seed) as processes:
+    with pair(settings, "--env", f"builtin:{name}") as processes:
         assert_agree(outputs := finish(processes))
     status = json.loads((FOLDER / "run_logs/training_status.json").read_text())
     if task == "SoccerTwos":

@@ -6,7 +6,7 @@ behaviors:
       batch_size: 256
       buffer_size: 2048
       learning_rate: 0.002
-      beta: 0.03  # Goals are rare at first. With less, or without normalize, some seeds stop finding any.
+      beta: 0.03  # Goals are rare at first, so keep exploring.
     network_settings:
       normalize: true
       hidden_units: 64

@@ -14,7 +14,8 @@ from jaxagents.specs import ActionSpec, ActionTuple, BehaviorSpec
 TEAMS = ("SoccerTwos?team=0", "SoccerTwos?team=1")
 FACING = np.array([1.0, -1.0])  # Team 0 plays toward positive x. Each team sees and moves as if it were that one.
 CORNER = np.array([1.0, 0.5])
-STRIDE, REACH, KICK, FRICTION, MAX_DECISIONS = 0.08, 0.18, 0.2, 0.75, 60
+# One straight kick scores from the centre. With a shorter roll, random play scores too seldom to learn from.
+STRIDE, REACH, KICK, FRICTION, MAX_DECISIONS = 0.08, 0.18, 0.2, 0.85, 60
 
 
 class SoccerState(NamedTuple):

@@ -57,6 +57,14 @@ def _work_in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def _free_compiled_code(request):
+    """Each program holds memory mappings, and Linux allows a process too few for all the slow tests."""
+    yield
+    if request.node.get_closest_marker("slow"):
+        jax.clear_caches()
+
+
 @pytest.fixture
 def forget_registrations(monkeypatch):
     tables = registry.TRAINERS, registry.SIGNALS, registry.CALLBACKS, behavior.TRAINERS, behavior.SIGNALS

@@ -128,7 +128,7 @@ def test_values_match_the_closed_form(task, driver, entry, monkeypatch):
 
 @pytest.mark.parametrize("driver", ["device", "host"])
 def test_a_hybrid_policy_finds_the_best_allowed_action(driver, monkeypatch):
-    run = train(Bandit(), driver, settings(normalize=True), monkeypatch)
+    run = train(Bandit(), driver, settings(normalize=True, learning_rate=0.003), monkeypatch)  # More makes it jitter.
     feed = {"obs_0": np.float32([[-1], [1]]), "action_masks": np.float32([[1, 1, 1], [1, 1, 0]])}
     outputs = ["deterministic_continuous_actions", "deterministic_discrete_actions"]
     aims, choices = onnx_session(run.models["Probe"]).run(outputs, feed)

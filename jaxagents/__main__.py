@@ -5,7 +5,7 @@ import sys
 
 from jaxagents import train
 from jaxagents.commands import check, clone, evaluate, export, load_from_hf, player, push_to_hf, record
-from jaxagents.commands.shell import command, import_safely, load_plugins
+from jaxagents.commands.shell import command, import_safely, keep_compilations, load_plugins
 from jaxagents.version import __version__
 
 _COMMANDS = {
@@ -37,6 +37,7 @@ def main(argv: list[str] | None = None) -> None:
         return train.main(argv[1:])
     args = _parser().parse_args(argv)
     with command():
+        keep_compilations()
         import_safely("jaxagents.env")
         load_plugins(getattr(args, "plugin", None))
         args.run(args)

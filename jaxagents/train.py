@@ -1,9 +1,10 @@
 """`python -m jaxagents.train`, the counterpart of `mlagents-learn`."""
 
-from jaxagents.commands.shell import command, load_plugins, prepare_jax
+from jaxagents.commands.shell import command, keep_compilations, load_plugins, prepare_jax
 
 
 def main(argv: list[str] | None = None) -> None:
+    keep_compilations()
     prepare_jax()
     from jaxagents.api.training import learn
     from jaxagents.config.flags import parse_flags

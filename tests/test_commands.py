@@ -37,11 +37,13 @@ def test_a_built_in_task_learns_with_no_config_and_its_model_scores_the_same(tas
 def test_check_only_warns_about_what_this_machine_lacks(capsys):
     entry = {"init_path": "old.safetensors", "reward_signals": {"gail": {"demo_path": "d.demo"}}}
     config = {"behaviors": {"A": entry}, "env_settings": {"env_path": "Game"}, "torch_settings": {"device": "cuda:99"}}
+    config["scale_settings"] = {"acting_device": "cpu:9"}
     main(["check", write({**config, "checkpoint_settings": {"resume": True}}), "--resolved"])
     output = capsys.readouterr()
     assert yaml.safe_load(output.out)["behaviors"]["A"]["max_steps"] == 500_000
     for words in ("no checkpoint at old", "no demonstration", "no Unity build", "'cuda:99' is not", "Cannot resume"):
         assert words in output.err
+    assert "acting_device: The device 'cpu:9' is not available" in output.err
 
 
 def test_bad_input_gets_one_message(capsys):

@@ -90,6 +90,8 @@ def sweep(
         raise ConfigError(f"The config has no entry for behavior {name!r}. Add one under 'behaviors:'.")
     if entry.init_path or settings.checkpoint_settings.initialize_from or settings.checkpoint_settings.resume:
         raise ConfigError("A sweep starts from random weights. Remove init_path, initialize_from and resume.")
+    if entry.threaded:
+        logger.warning(f"No effect on a sweep: 'threaded: true' of {name}.")
     seeds = [max(settings.env_settings.seed, 0)] if seeds is None else seeds
     listed = np.ndim(seeds) == 1 and all(isinstance(seed, int | np.integer) and seed >= 0 for seed in seeds)
     if "seed" in (grid or {}) or not listed:

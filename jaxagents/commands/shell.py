@@ -39,13 +39,17 @@ def ranged(kind: type, low: float, high: float = math.inf) -> Callable[[str], An
     return number
 
 
+def keep_compilations() -> None:
+    """Must come before JAX's import, which reads the variables."""
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("jaxagents", appauthor=False))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")  # Most of ours take under JAX's 1 s.
+    warnings.showwarning = functools.partial(_show_warning, warnings.showwarning)
+
+
 def prepare_jax() -> None:
     """Imports the trainer, set up for a process of its own."""
     if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 4)  # Otherwise each of the compiler's threads keeps what it has freed.
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("jaxagents", appauthor=False))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")  # Most of ours take under JAX's 1 s.
-    warnings.showwarning = functools.partial(_show_warning, warnings.showwarning)
     gc.disable()  # What the imports make lives on, so searching it for garbage, now or later, only takes time.
     import_safely("jaxagents.api.training")
     gc.freeze()

@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 import jax
 
+from jaxagents.threads import in_thread
+
 Result = TypeVar("Result")
 
 
@@ -13,7 +15,7 @@ class Background:
     """One job at a time. Its result, or its error, comes out in the thread that calls `finish`."""
 
     def __init__(self, purpose: str) -> None:
-        self._name = f"jaxagents-{purpose}"
+        self._purpose = purpose
         self._pending: tuple[futures.Future[Any], Callable[[Any], None]] | None = None
 
     @property
@@ -28,9 +30,7 @@ class Background:
 
     def start(self, job: Callable[[], Result], then: Callable[[Result], None]) -> None:
         assert not self.busy
-        thread = futures.ThreadPoolExecutor(1, self._name)
-        self._pending = thread.submit(_run, job, jax.default_device.value), then
-        thread.shutdown(wait=False)  # It ends with the job.
+        self._pending = in_thread(self._purpose, _run, job, jax.default_device.value), then
 
     def finish(self) -> None:
         """Waits for the job, if there is one, and gives its result to `then`."""

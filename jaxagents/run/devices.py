@@ -25,9 +25,8 @@ def find_device(name: str | None) -> Any:
         except (RuntimeError, IndexError):
             pass
     available = ", ".join(dict.fromkeys(map(describe, [*jax.local_devices(), *jax.local_devices(backend="cpu")])))
-    raise ConfigError(
-        f"The device {name!r} is not available; JAX has {available}. For a GPU or TPU, install JAX's build for it."
-    )
+    remedy = "Name one of those or, for a GPU or TPU, install JAX's build for it."
+    raise ConfigError(f"The device {name!r} is not available; JAX has {available}. {remedy}")
 
 
 def choose_device(settings: RunSettings, *, typed: bool) -> Any:

@@ -157,8 +157,7 @@ class Blocks:
         with self._cluster.collective():
             state, *given = spread.replicate((state, self.coefficients, learner.demonstrations))
             for chosen in np.split(order, range(size, len(order), size)):
-                if self._abandoned.is_set():
-                    raise KeyboardInterrupt
+                self._stop_if_abandoned()
                 block = self._store.gather(
                     pieces, chosen, chosen[:, None] >= 0, outcomes=self._algorithm.reads_outcomes
                 )
@@ -175,9 +174,14 @@ class Blocks:
         leaves, structure = jax.tree.flatten(state)
         return jax.device_put(jax.tree.unflatten(structure, self._cluster.from_leader(lambda: leaves)))
 
+    def _stop_if_abandoned(self) -> None:
+        if self._abandoned.is_set():
+            raise KeyboardInterrupt
+
     def _split(self, chosen: np.ndarray) -> list[np.ndarray]:
         return [chosen[start : start + self._width] for start in range(0, len(chosen), self._width)]
 
     def _gather(self, pieces: Pieces, chosen: np.ndarray, *, outcomes: bool) -> Batch:
+        self._stop_if_abandoned()
         real = np.arange(self._width) < len(chosen)
         return self._store.gather(pieces, np.resize(chosen, self._width), real, outcomes=outcomes)

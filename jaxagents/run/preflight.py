@@ -15,6 +15,7 @@ from jaxagents.run.players import GYM, player_command
 def obstacles(settings: RunSettings) -> Iterator[str]:
     """Why the config might not train here. None of it makes the config invalid."""
     yield from _failure("torch_settings.device", find_device, settings.torch_settings.device)
+    yield from _failure("scale_settings.acting_device", find_device, settings.scale_settings.acting_device)
     if settings.env_settings.env_path and not settings.env_settings.env_path.startswith(GYM):
         yield from _failure("env_settings.env_path", player_command, settings.env_settings.env_path)
     yield from _failure("checkpoint_settings", start.require_earlier_run, settings.checkpoint_settings)

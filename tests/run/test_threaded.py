@@ -2,6 +2,8 @@
 
 import os
 import queue
+import subprocess
+import sys
 import threading
 from pathlib import Path
 from types import SimpleNamespace
@@ -26,7 +28,7 @@ from tests.failures.rogue import Player
 from tests.failures.support import build, config, train_with, trainer
 from tests.run.test_host_driver import TINY, drive, steps
 from tests.run.test_memory import FROZEN
-from tests.support import deciding, ending, events, posix_only, scalars
+from tests.support import deciding, ending, events, posix_only, random_recording, save_demo, scalars, vector_spec
 
 REPLAY = {"trainer_type": "sac", "hyperparameters": {"batch_size": 16, "steps_per_update": 1, "buffer_size": 100}}
 TRAINERS = {"ppo": {}, "poca": {"trainer_type": "poca"}, "sac": REPLAY}
@@ -126,21 +128,26 @@ def test_an_update_in_progress_outlasts_an_error_in_the_stepping(slowest_learner
     assert Checkpoint.read(Path("results/ppo/A/checkpoint.safetensors")).gradient_steps == 3 * 80 // 16
 
 
-def test_a_second_ctrl_c_ends_the_update_in_progress(monkeypatch):
-    interrupted, outcome, update = threading.Event(), queue.SimpleQueue(), Blocks.update
+@pytest.mark.parametrize("stage", ["score", "log_prob", "update"])
+def test_a_second_ctrl_c_ends_the_update_in_progress(stage, monkeypatch):
+    interrupted, reached, outcome = threading.Event(), threading.Event(), queue.SimpleQueue()
+    work = getattr(Blocks, stage)
 
     def held_up(*args, **fields):
+        reached.set()
         interrupted.wait(60)
         try:
-            outcome.put(update(*args, **fields))
+            outcome.put(work(*args, **fields))
         except KeyboardInterrupt:
             outcome.put("abandoned")
+            raise
 
     def script():
         yield from polls(30)
+        assert reached.wait(60)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Blocks, "update", held_up)
+    monkeypatch.setattr(Blocks, stage, held_up)
     with pytest.raises(KeyboardInterrupt):
         drive(script(), config={"default_settings": TINY | {"threaded": True}})
     interrupted.set()
@@ -200,9 +207,43 @@ def test_a_second_run_compiles_nothing_and_a_damaged_cache_is_mentioned_once(por
     assert output().count("compilation cache") == 1
 
 
+@pytest.mark.slow
+def test_other_commands_keep_their_compilations_too():
+    demo = save_demo(random_recording(vector_spec([2], 1), [20] * 4))
+    variables = {key: value for key, value in os.environ.items() if "PERSISTENT_CACHE" not in key}
+    variables["JAX_COMPILATION_CACHE_DIR"] = "cache"
+    subprocess.run([sys.executable, "-m", "jaxagents", "clone", demo, "--epochs", "1"], env=variables, check=True)
+    assert len(list(Path("cache").iterdir())) > 3  # JAX alone would keep only those that took a second.
+
+
+@pytest.mark.slow
+def test_a_thread_that_outlives_the_main_one_learns_and_saves():
+    program = f"""
+import threading
+from jaxagents import learn
+from jaxagents.env import BuiltinEnvironment
+from jaxagents.env.adapters import UnityVectorEnv
+
+def work():
+    threading.main_thread().join()
+    env = UnityVectorEnv(BuiltinEnvironment("Basic"))
+    env.reset()
+    env.step(env.action_space.sample())
+    learn({{"default_settings": {TINY | {"threaded": True, "max_steps": 400}}}}, BuiltinEnvironment("Basic"))
+
+threading.Thread(target=work).start()
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+    assert Checkpoint.read(Path("results/ppo/Basic/checkpoint.safetensors")).gradient_steps
+    assert Path("results/ppo/Basic.onnx").is_file()
+
+
 def test_threaded_is_not_ignored_in_silence_on_the_device(capsys):
     jaxagents.learn({"default_settings": TINY | {"threaded": True, "max_steps": 0}}, "builtin:Basic")
     assert "No effect on a task that compiles with its updates: 'threaded: true'" in capsys.readouterr().err
+    with pytest.raises(JaxAgentsError, match="Nothing was learnt"):
+        jaxagents.sweep({"default_settings": TINY | {"threaded": True, "max_steps": 0}}, "builtin:Basic")
+    assert "No effect on a sweep: 'threaded: true'" in capsys.readouterr().err
 
 
 def test_players_step_while_a_checkpoint_is_written_which_holds_its_own_moment(monkeypatch):

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from jaxagents.env.adapters.relaunch import EnvOrMaker, Relaunchable
 from jaxagents.env.base_env import DecisionStep, TerminalStep
 from jaxagents.errors import UnityEnvironmentException
 from jaxagents.specs import ActionTuple
+from jaxagents.threads import in_thread
 
 
 class _Player:
@@ -78,7 +78,6 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
         self.single_observation_space, self.single_action_space = self._observe.space, self._act.space
         self.observation_space = utils.batch_space(self.single_observation_space, self.num_envs)
         self.action_space = utils.batch_space(self.single_action_space, self.num_envs)
-        self._threads = ThreadPoolExecutor(len(self._players))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -88,7 +87,8 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         singles = map(self._act, utils.iterate(self.action_space, actions))
         shares = [[action for _, action in zip(player.slots, singles, strict=False)] for player in self._players]
-        agents = [pair for each in self._threads.map(_Player.step, self._players, shares) for pair in each]
+        steps = [in_thread("player", player.step, share) for player, share in zip(self._players, shares, strict=True)]
+        agents = [pair for step in steps for pair in step.result()]
         (observations, infos), ends = self._gather(agents), [end for _, end in agents]
         rewards = np.array([(end or agent).reward for agent, end in agents], np.float64)
         truncated = np.array([bool(end and end.interrupted) for end in ends])
@@ -97,7 +97,6 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
     def close_extras(self, **_: Any) -> None:
         for player in self._players:
             player.held.close()
-        self._threads.shutdown()
 
     def _gather(self, agents: Sequence[tuple[DecisionStep, TerminalStep | None]]) -> tuple[Any, dict[str, Any]]:
         infos: dict[str, Any] = {}

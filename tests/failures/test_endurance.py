@@ -4,6 +4,7 @@ import io
 import random
 import time
 import zlib
+from concurrent import futures
 
 import numpy as np
 import psutil
@@ -124,13 +125,19 @@ def test_memory_stays_flat_in_long_and_wide_runs(env, steps, areas, port):
     entry = {"network_settings": {"normalize": True}, "max_steps": steps, "summary_freq": steps // 10}
     settings, marks = {"behaviors": {"3DBall": entry | {"checkpoint_interval": steps // 20}}}, []
     with trainer("--env", env, "--num-areas", areas, "--base-port", port, "--seed", 1, settings=settings) as running:
-        for line in running.stdout:
-            if "Step: " in line:
-                marks.append(usage(running.pid))
-        assert running.wait() == 0
+        summaries = (line for line in running.stdout if "Step: " in line)
+        for _ in range(10):
+            summary, samples = in_background(next, summaries), [usage(running.pid)]
+            while not futures.wait([summary], 0.02).done:
+                samples.append(usage(running.pid))
+            assert summary.result()
+            marks.append((min(megabytes for megabytes, _ in samples), samples[-1][1]))
+        running.communicate()
+        assert running.returncode == 0
     megabytes, times = np.transpose(marks)
-    print(f"{env}, {steps} steps, {areas} areas: MB {megabytes.round()}, seconds {np.diff(times).round(1)}")
-    assert megabytes[5:].max() < 1.05 * megabytes[:5].max()
+    resting = megabytes[1:]  # An update or a save takes some more for a moment. The first interval is the start.
+    print(f"{env}, {steps} steps, {areas} areas: MB {resting.round()}, seconds {np.diff(times).round(1)}")
+    assert resting[4:].max() < 1.05 * resting[:4].max()
 
 
 def huge_png(side=60_000):

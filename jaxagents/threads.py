@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 Result = TypeVar("Result")
 
 
-def in_thread(purpose: str, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
+def in_thread(purpose: str, function: Callable[..., Result], *arguments: Any, daemon: bool = False) -> Future[Result]:
     """An executor would refuse the call once the main thread has ended, though a user's own thread may train on."""
     future: Future[Result] = Future()
 
@@ -18,5 +18,5 @@ def in_thread(purpose: str, function: Callable[..., Result], *arguments: Any) ->
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=work, name=f"jaxagents-{purpose}").start()
+    threading.Thread(target=work, name=f"jaxagents-{purpose}", daemon=daemon).start()
     return future

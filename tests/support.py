@@ -2,8 +2,6 @@
 
 import collections
 import sys
-import threading
-from concurrent.futures import Future
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +20,7 @@ from jaxagents.env import (
 )
 from jaxagents.env.recording import Recording
 from jaxagents.env.unity.demo_writer import demo_bytes
+from jaxagents.threads import in_thread
 
 EVERY_SENSOR = BehaviorSpec(
     [
@@ -79,16 +78,7 @@ def ending(ids, obs, reward=0.0, group_reward=0.0, interrupted=False, group=0):
 
 def in_background(function, *args, **kwargs):
     """A future for the call. Its thread cannot keep a failed test run from ending."""
-    future = Future()
-
-    def work():
-        try:
-            future.set_result(function(*args, **kwargs))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
-    return future
+    return in_thread("test", lambda: function(*args, **kwargs), daemon=True)
 
 
 def script(path, body):

@@ -20,8 +20,8 @@ from jaxagents.algos.learning import LearnerState, Metrics, gradient_step
 from jaxagents.algos.returns import masked_mean
 from jaxagents.algos.reward_scale import RewardScale
 from jaxagents.algos.rewards.signal import Extrinsic
+from jaxagents.algos.soft import continuous_log_density, temperature_metrics, twin_loss
 from jaxagents.errors import ConfigError
-from jaxagents.nets.actions import ActionDistribution
 from jaxagents.nets.actor import Actor, blank_inputs, init_policy
 from jaxagents.nets.body import Architecture
 from jaxagents.nets.branches import pad_branches
@@ -30,10 +30,14 @@ from jaxagents.specs import ActionTuple, Array, BehaviorSpec
 
 # `tau` is how far the target critics move in one step. The entropies are those that the temperatures steer toward:
 # in nats for each continuous action, and for each branch as a share of the most that its allowed choices can have.
-Coefficients = coefficients_with(learning_rate=1e-3, tau=0.05, continuous_entropy=-1.5, discrete_entropy=0.2)
+# `advantage_learning` is the share of a choice's regret that is taken off its target.
+Coefficients = coefficients_with(
+    learning_rate=1e-3, tau=0.05, continuous_entropy=-1.5, discrete_entropy=0.2, advantage_learning=0.9
+)
 
 _ACTOR_SHARE = 0.5  # The actor's rate is this share of the critics'.
 _ACTIONS_FOR_FULL_CAUTION = 6
+_LARGEST_REGRET = 1.0  # In units of the reward scale. A larger one needs no widening.
 _LEAST_CONTINUOUS_TEMPERATURE = 1e-5
 _LEAST_DISCRETE_TEMPERATURE = 1e-3  # Below this, a branch would follow the critic's noise.
 
@@ -51,11 +55,11 @@ class ActionValues(NamedTuple):
         """Returns Q [2, T, B, K] when each branch chooses with `probabilities` [T, B, D, C]."""
         return self.value + jnp.sum(self.advantages * probabilities[..., None, :, :], axis=(-2, -1))
 
-
-def critic_loss(q: Array, target: Array, valid: Array) -> tuple[jax.Array, Metrics]:
-    """The squared errors of both twins' values `q` [2, T, B, K] of the actions taken, against `target` [T, B, K]."""
-    first, second = (0.5 * masked_mean(jnp.square(twin - target), valid) for twin in q)
-    return first + second, {"Losses/Q1 Loss": first, "Losses/Q2 Loss": second}
+    def best_choices(self, action_mask: Array, branches: Sequence[int]) -> jax.Array:
+        """Returns one-hot [T, B, D, C]: the allowed choice that the twins and the streams together value most."""
+        worth = jnp.sum(self.advantages, axis=(0, -3))
+        forbidden = pad_branches(action_mask, branches, True)
+        return jax.nn.one_hot(jnp.argmax(jnp.where(forbidden, -jnp.inf, worth), axis=-1), worth.shape[-1])
 
 
 def continuous_loss(q: Array, log_density: Array, temperature: Array, valid: Array) -> jax.Array:
@@ -142,6 +146,18 @@ class NSAC(Algorithm):
         next_value = self._of_twins(values.expected(nn.softmax(policy.padded_logits)))
         return reward / state.reward_scale.size + discount * next_value
 
+    def regret(self, state: LearnerState, batch: Batch) -> jax.Array:
+        """Returns [T, B, K]: how far the target critics put the choices taken below the best ones.
+
+        Taking a share of it off the targets is advantage learning (Bellemare et al. 2016). It leaves the best choice
+        its value, and widens the gap to the others until the critics' errors no longer swap their order.
+        """
+        branches = self.actor.spec.action_spec.discrete_branches
+        values = self.action_values(state.target, state.policy.normalizer(batch.obs), batch.action)
+        chosen = jax.nn.one_hot(batch.action.discrete, max(branches))
+        gap = values.expected(values.best_choices(batch.action_mask, branches)) - values.expected(chosen)
+        return jnp.clip(jnp.mean(gap, axis=0), -_LARGEST_REGRET, _LARGEST_REGRET)
+
     def loss(
         self, params: Any, state: LearnerState, batch: Batch, coefficients: Any, key: jax.Array
     ) -> tuple[jax.Array, Metrics]:
@@ -149,10 +165,14 @@ class NSAC(Algorithm):
         target_key, actor_key = jax.random.split(key)
         values = self.action_values(params["critic"]["q"], state.policy.normalizer(batch.obs), batch.action)
         chosen = jax.nn.one_hot(batch.action.discrete, values.advantages.shape[-1])
-        q = values.expected(chosen)
-        q_term, metrics = critic_loss(q, self.q_target(state, batch, coefficients, target_key), batch.valid)
+        q = best_q = values.expected(chosen)
+        target = self.q_target(state, batch, coefficients, target_key)
+        if branches := self.actor.spec.action_spec.discrete_branches:
+            target -= coefficients.advantage_learning * self.regret(state, batch)
+            best_q = values.expected(values.best_choices(batch.action_mask, branches))
+        q_term, metrics = twin_loss(q, target, batch.valid)
         for index, stream in enumerate(self.streams):
-            mean_q = masked_mean(jnp.mean(q[..., index], axis=0), batch.valid)
+            mean_q = masked_mean(jnp.mean(best_q[..., index], axis=0), batch.valid)
             metrics[f"Policy/{stream.capitalize()} Value"] = mean_q * state.reward_scale.size
         # Half the rows are enough for the actor. Taking every second one leaves some on each device.
         half = select_columns(batch.replace(outcomes=None, successors=()), slice(None, None, 2))
@@ -198,10 +218,6 @@ class NSAC(Algorithm):
         caution = min(1, self.actor.spec.action_spec.continuous_size / _ACTIONS_FOR_FULL_CAUTION)
         return caution * jnp.min(q, axis=0) + (1 - caution) * jnp.mean(q, axis=0)
 
-    def _log_density(self, policy: ActionDistribution, action: ActionTuple) -> jax.Array:
-        """Returns [T, B], for the continuous part of an action."""
-        return jnp.sum(policy.log_prob(action)[..., : self.actor.spec.action_spec.continuous_size], axis=-1)
-
     def _actor_loss(
         self, params: Any, state: LearnerState, batch: Batch, taken: ActionValues, coefficients: Any, key: jax.Array
     ) -> tuple[jax.Array, Metrics]:
@@ -211,23 +227,20 @@ class NSAC(Algorithm):
         temperatures = stop_gradient(jnp.exp(log_temperatures))
         policy = self.acting(state, params, batch).distribution
         action = policy.sample(key)
-        log_density = self._log_density(policy, action)
+        log_density = continuous_log_density(policy, action)
         values = taken
         loss = jnp.zeros(())
-        metrics = {}
         if actions.continuous_size:
             values = self.action_values(state.critic["q"], state.policy.normalizer(batch.obs), action)
             q = self._of_twins(values.expected(stop_gradient(nn.softmax(policy.padded_logits))))
             loss += continuous_loss(jnp.sum(q, axis=-1), log_density, temperatures[0], batch.valid)
-            metrics["Policy/Continuous Entropy Coeff"] = temperatures[0]
 
         allowed = policy.uniform()
         advantages = stop_gradient(jnp.sum(jnp.mean(values.advantages, axis=0), axis=-3))
         wanted = allowed.replace(padded_logits=allowed.padded_logits + advantages / temperatures[1:, None])
         if actions.discrete_size:
             loss += discrete_loss(policy.padded_logits, wanted.padded_logits, temperatures[1:], batch.valid)
-            metrics["Policy/Discrete Entropy Coeff"] = jnp.mean(temperatures[1:])
-        metrics["Losses/Policy Loss"] = loss
+        metrics = {"Losses/Policy Loss": loss} | temperature_metrics(temperatures, actions)
 
         entropy = jnp.concatenate([-log_density[..., None], wanted.branch_entropies()], axis=-1)
         continuous_goal = jnp.full_like(log_density, coefficients.continuous_entropy * actions.continuous_size)

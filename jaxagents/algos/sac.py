@@ -16,6 +16,7 @@ from jaxagents.algos.batch import Batch
 from jaxagents.algos.coefficients import coefficients_with
 from jaxagents.algos.learning import LearnerState, Metrics, gradient_step
 from jaxagents.algos.returns import Scores, masked_mean
+from jaxagents.algos.soft import continuous_log_density, temperature_metrics, twin_loss
 from jaxagents.errors import ConfigError
 from jaxagents.nets.actions import ActionDistribution
 from jaxagents.nets.actor import Actor, blank_inputs, blank_memory, init_policy
@@ -31,9 +32,7 @@ Coefficients = coefficients_with(tau=0.005)  # `tau` is how far the target moves
 
 def q_loss(q_values: Sequence[Array], scores: Scores, gamma: Any) -> tuple[jax.Array, Metrics]:
     """The soft Bellman residual (eq. 7 and 8) of each Q network's values [T, B, K] of the actions taken."""
-    target = scores.reward + gamma * scores.next_value
-    first, second = (0.5 * masked_mean(jnp.square(q - target), scores.valid) for q in q_values)
-    return first + second, {"Losses/Q1 Loss": first, "Losses/Q2 Loss": second}
+    return twin_loss(q_values, scores.reward + gamma * scores.next_value, scores.valid)
 
 
 def soft_value_loss(
@@ -72,13 +71,7 @@ def temperature_loss(
     branch_targets = [0.2 * math.log(choices) for choices in actions.discrete_branches]
     shortfall = stop_gradient(log_pi + jnp.array([-actions.continuous_size, *branch_targets]))
     loss = -masked_mean(jnp.sum(_branch_weights(log_temperatures) * log_temperatures * shortfall, axis=-1), valid)
-    temperatures = jnp.exp(log_temperatures)
-    metrics = {}
-    if actions.continuous_size:
-        metrics["Policy/Continuous Entropy Coeff"] = temperatures[0]
-    if actions.discrete_size:
-        metrics["Policy/Discrete Entropy Coeff"] = jnp.mean(temperatures[1:])
-    return loss, metrics
+    return loss, temperature_metrics(jnp.exp(log_temperatures), actions)
 
 
 def _branch_weights(temperatures: Array) -> jax.Array:
@@ -199,7 +192,7 @@ class SAC(Algorithm):
 
     def _log_pi(self, policy: ActionDistribution, action: ActionTuple) -> jax.Array:
         """Returns [T, B, H]: the log-density of the continuous action, and then each branch's exact mean log π."""
-        density = jnp.sum(policy.log_prob(action)[..., : self.actor.spec.action_spec.continuous_size], axis=-1)
+        density = continuous_log_density(policy, action)
         return jnp.concatenate([density[..., None], -policy.branch_entropies()], axis=-1)
 
     def _chosen(self, q: jax.Array, action: ActionTuple) -> jax.Array:

@@ -96,6 +96,7 @@ class NSACHyperparameters(ReplayHyperparameters):
     max_discrete_entcoef: Positive = 0.01
     continuous_entropy: Annotated[Number, Field(lt=math.log(2))] = -1.5  # No distribution on ±1 has more.
     discrete_entropy: Annotated[Fraction, Field(lt=1)] = 0.2
+    advantage_learning: Annotated[Fraction, Field(lt=1)] = 0.9
 
     network_defaults: ClassVar = {"normalize": "exact", "rms_norm": True}
 

@@ -81,8 +81,10 @@ def _columns(graph: Graph, x: str, start: int, stop: int) -> str:
 
 @_emitter
 def _moments(layer: Moments, graph: Graph, obs: str) -> str:
-    centered = graph.node("Sub", obs, graph.weight(f"{obs}.mean", layer.mean))
-    scaled = graph.node("Div", centered, graph.weight(f"{obs}.deviation", np.sqrt(layer.variance)))
+    # An image's moments get a batch axis too, so that no importer has to guess which axis is the channels'.
+    shape = (1, *layer.mean.shape) if layer.mean.ndim > 1 else layer.mean.shape
+    centered = graph.node("Sub", obs, graph.weight(f"{obs}.mean", np.reshape(layer.mean, shape)))
+    scaled = graph.node("Div", centered, graph.weight(f"{obs}.deviation", np.sqrt(layer.variance).reshape(shape)))
     return graph.node("Clip", scaled, min=-LIMIT, max=LIMIT)
 
 

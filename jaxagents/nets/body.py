@@ -29,11 +29,11 @@ class Architecture:
     # Gives some vectors and images a module of the user's, from [B, *shape] floats to [B, the first width].
     encoder: Callable[[ObservationSpec, int], nn.Module | None] | None = None
     rms_norm: bool = False  # Whether the hidden layers are normalised.
-    exact_moments: bool = False  # Whether a new normaliser starts empty. `Moments` explains the other way.
+    exact_moments: bool = False  # Whether a new normaliser starts empty, and covers images. See `Moments`.
 
     def new_normalizer(self, sensors: Sequence[ObservationSpec]) -> Normalizer:
         """Makes a normaliser that has seen nothing."""
-        normalizer = Normalizer.create(sensors, enabled=self.normalize)
+        normalizer = Normalizer.create(sensors, enabled=self.normalize, images=self.exact_moments)
         return normalizer.emptied() if self.exact_moments else normalizer
 
 

@@ -93,7 +93,7 @@ class ResidualStage(nn.Module):
 
 
 class ImageEncoder(nn.Module):
-    """From [..., C, H, W], as floats in 0 to 1 or as uint8, to [..., features]."""
+    """From [..., C, H, W], as floats or as uint8, to [..., features]."""
 
     kind: str
     channels: int

@@ -1,5 +1,6 @@
-"""Running standardisation of vector observations."""
+"""Running standardisation of observations."""
 
+import math
 from collections.abc import Sequence
 from typing import Self
 
@@ -7,6 +8,7 @@ import flax.struct
 import jax
 import jax.numpy as jnp
 
+from jaxagents.nets.images import as_floats
 from jaxagents.specs import Array, ObservationSpec
 
 LIMIT = 5.0
@@ -18,6 +20,7 @@ class Moments(flax.struct.PyTreeNode):
     """The mean and variance of one sensor. As in ML-Agents, they start from one imagined row: mean 0, variance 1.
 
     That row hides for long the changes of a value that is far from 0, or small. With a count of 0 there is none.
+    An image's moments are [C, 1, 1]: the pixels of a channel share them, and each counts as a row.
     """
 
     count: jax.Array
@@ -25,17 +28,24 @@ class Moments(flax.struct.PyTreeNode):
     variance: jax.Array
 
     @classmethod
-    def create(cls, size: int) -> Self:
-        return cls(jnp.ones(()), jnp.zeros(size), jnp.ones(size))
+    def create(cls, *shape: int) -> Self:
+        """Takes the shape of a vector or an image."""
+        kept = (shape[0], 1, 1) if len(shape) == 3 else shape
+        return cls(jnp.ones(()), jnp.zeros(kept), jnp.ones(kept))
 
     def absorb(self, values: Array, valid: Array) -> Self:
-        """Merges the `valid` [...] rows of `values` [..., size] (Chan, Golub and LeVeque 1979)."""
+        """Merges the `valid` [...] rows of `values` [..., *shape] (Chan, Golub and LeVeque 1979)."""
         rows = tuple(range(valid.ndim))
-        valid = valid[..., None]
-        added = jnp.sum(valid)
-        offsets = values - self.mean
-        shift = jnp.sum(offsets, rows, where=valid) / jnp.maximum(added, 1)
-        return self._joined(added, shift, jnp.sum(jnp.square(offsets - shift), rows, where=valid))
+        pixels = tuple(range(valid.ndim + 1, values.ndim))
+        added = jnp.sum(valid, dtype=jnp.float32) * math.prod(values.shape[axis] for axis in pixels)
+        valid = jnp.expand_dims(valid, range(valid.ndim, values.ndim))
+
+        def total(terms: jax.Array) -> jax.Array:
+            return jnp.sum(jnp.sum(terms, pixels, keepdims=True), rows, where=valid)
+
+        offsets = as_floats(values) - self.mean
+        shift = total(offsets) / jnp.maximum(added, 1)
+        return self._joined(added, shift, total(jnp.square(offsets - shift)))
 
     def merge(self, other: Self) -> Self:
         return self._joined(other.count, other.mean - self.mean, other.count * other.variance)
@@ -55,7 +65,7 @@ class Moments(flax.struct.PyTreeNode):
         )
 
     def __call__(self, values: Array) -> jax.Array:
-        return jnp.clip((values - self.mean) / jnp.sqrt(self.variance), -LIMIT, LIMIT)
+        return jnp.clip((as_floats(values) - self.mean) / jnp.sqrt(self.variance), -LIMIT, LIMIT)
 
 
 class Normalizer(flax.struct.PyTreeNode):
@@ -64,8 +74,12 @@ class Normalizer(flax.struct.PyTreeNode):
     sensors: tuple[Moments | None, ...]
 
     @classmethod
-    def create(cls, specs: Sequence[ObservationSpec], *, enabled: bool) -> Self:
-        return cls(tuple(Moments.create(*spec.shape) if enabled and len(spec.shape) == 1 else None for spec in specs))
+    def create(cls, specs: Sequence[ObservationSpec], *, enabled: bool, images: bool = False) -> Self:
+        """If it is `enabled`, it standardises vectors, and perhaps `images` too."""
+        ranks = (1, 3) if images else (1,)
+        return cls(
+            tuple(Moments.create(*spec.shape) if enabled and len(spec.shape) in ranks else None for spec in specs)
+        )
 
     def absorb(self, obs: Sequence[Array], valid: Array) -> Self:
         pairs = zip(self.sensors, obs, strict=True)

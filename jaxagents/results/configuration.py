@@ -1,7 +1,7 @@
 """A run's `configuration.yaml`: writing it, resuming from it, and saying what a resume has changed."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -68,8 +68,8 @@ def resumed_entries(settings: RunSettings) -> dict[str, EarlierEntry]:
     if not settings.checkpoint_settings.resume:
         return {}
     folder = run_folder(settings.checkpoint_settings)
-    entries = {name: _entry_in(folder, name, resumed=True) for name in behaviors_in(folder.path)}
-    return {name: entry for name, entry in entries.items() if entry}
+    names = behaviors_in(folder.path)
+    return _entries_in(folder, names, resumed=True) if names else {}
 
 
 def earlier_entry(name: str, entry: BehaviorSettings, settings: RunSettings) -> EarlierEntry | None:
@@ -80,20 +80,25 @@ def earlier_entry(name: str, entry: BehaviorSettings, settings: RunSettings) -> 
     if not initial or not initial.exists():
         return None
     # A run's final models lie beside its configuration, and its checkpoints in a folder for each behavior.
-    beside = _entry_in(RunFolder(initial.parent), initial.stem, resumed=False)
-    return beside or _entry_in(RunFolder(initial.parent.parent), initial.parent.name, resumed=False)
+    for folder, saved_name in ((initial.parent, initial.stem), (initial.parent.parent, initial.parent.name)):
+        if found := _entries_in(RunFolder(folder), [saved_name], resumed=False):
+            return found[saved_name]
+    return None
 
 
-def _entry_in(folder: RunFolder, name: str, *, resumed: bool) -> EarlierEntry | None:
+def _entries_in(folder: RunFolder, names: Iterable[str], *, resumed: bool) -> dict[str, EarlierEntry]:
+    """Leaves out the behaviors for which the folder has no complete settings."""
     if not folder.configuration.is_file():
-        return None
+        return {}
     _require_known_format(folder.configuration)
     with silenced():  # What is odd in the earlier file no longer matters.
         earlier = load_settings(folder.configuration)
-    entry = earlier.behaviors.get(name, earlier.default_settings)
-    if entry is None or isinstance(entry, AutoSettings):
-        return None
-    return EarlierEntry(str(folder.path), entry.model_dump(), resumed)
+    entries = {name: earlier.behaviors.get(name, earlier.default_settings) for name in names}
+    return {
+        name: EarlierEntry(str(folder.path), entry.model_dump(), resumed)
+        for name, entry in entries.items()
+        if entry and not isinstance(entry, AutoSettings)
+    }
 
 
 def record(folder: RunFolder, settings: RunSettings, *, seed_was_drawn: bool) -> None:

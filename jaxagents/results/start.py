@@ -175,7 +175,7 @@ def _description(actor: Actor) -> dict[str, object]:
         "the list of sensors": [sensor.shape for sensor in sensors],
         "the action spec": f"({actor.spec.action_spec})",
         "hidden_units, layer by layer,": list(architecture.widths),
-        "normalize": architecture.normalize,
+        "normalize": "exact" if architecture.normalize and architecture.exact_moments else architecture.normalize,
         "activation": architecture.activation,
         "rms_norm": architecture.rms_norm,
         "memory_size": architecture.memory_size,

@@ -105,3 +105,25 @@ def test_memory_and_an_unsquashed_actor_are_refused():
         NSAC.make_actor(vector_spec([3], 1), Architecture(memory_size=2))
     with pytest.raises(ConfigError, match="squashed=True"):
         NSAC(Actor(vector_spec([3], 1)))
+
+
+@pytest.mark.parametrize("share", [0.0, 0.75])
+def test_advantage_learning_widens_the_gaps_and_leaves_the_best_allowed_choice_its_reward(share):
+    algorithm = NSAC(NSAC.make_actor(vector_spec([1], 0, (4,)), Architecture((4,))), n_step=1)
+    obs, ended = (np.ones((1, 4, 1), np.float32),), np.ones((1, 4), bool)
+    reward = np.float32([[1.0, 0.9, 0.8, 2.0]])
+    forbidden = np.arange(4) == np.array([[[3], [3], [3], [-1]]])  # The last choice is allowed only where it is taken.
+    outcomes = Outcomes(obs, reward, 0 * reward, ended, ~ended, next_action_mask=forbidden)
+    action = ActionTuple(np.zeros((1, 4, 0), np.float32), np.arange(4, dtype=np.int32)[None, :, None])
+    batch = Batch(obs, forbidden, action, np.zeros((1, 4, 1), np.float32), ended, outcomes)
+
+    def step(state, rate):
+        coefficients = NSACCoefficients(learning_rate=rate, gamma=0.0, tau=0.5, advantage_learning=share)
+        return algorithm.update(state, batch, coefficients)[0], None
+
+    state, _ = jax.jit(lambda key: jax.lax.scan(step, algorithm.init(key), np.linspace(0.03, 0, 1000)))(
+        jax.random.PRNGKey(0)
+    )
+    q = algorithm.action_values(state.critic["q"], obs, action).expected(np.eye(4)[None, :, None])
+    expected = [1, 1 - 0.1 / (1 - share), 1 - 0.2 / (1 - share), 2]
+    np.testing.assert_allclose(q[0, 0, :, 0] * state.reward_scale.size, expected, atol=0.01)

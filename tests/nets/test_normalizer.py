@@ -36,3 +36,16 @@ def test_a_huge_observation_leaves_its_moments_usable(huge):
     values = np.float32([[huge, 1], [huge, 1], [0, 1]])
     moments = Moments.create(2).absorb(values, np.ones(3, bool))
     assert (moments.mean.tolist(), moments.variance[0], moments(values)[0, 0]) == ([0, 0.75], 1, 5)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_an_image_is_standardised_channel_by_channel(dtype):
+    rng = np.random.default_rng(0)
+    images = rng.integers(np.reshape([256, 20], (2, 1, 1)), size=(2, 3, 4, 2, 5, 6)).astype(dtype)
+    valid = rng.random((2, 3, 4)) < 0.7
+    normalizer = Normalizer.create([ObservationSpec((2, 5, 6))], enabled=True, images=True).emptied()
+    for part, counted in zip(images, valid, strict=True):
+        normalizer = jax.jit(Normalizer.absorb)(normalizer, [part], counted)
+    seen = images[valid].astype(float)
+    expected = (seen - seen.mean((0, 2, 3), keepdims=True)) / seen.std((0, 2, 3), keepdims=True)
+    np.testing.assert_allclose(normalizer([images[valid]])[0], expected, atol=1e-4)

@@ -195,9 +195,10 @@ def test_a_model_has_the_safest_operators_and_under_twice_the_default_cost(spec,
 
 
 def test_onnxruntime_agrees_on_normalised_layers():
-    spec = vector_spec([5], 2, (3,))
-    actor = assemble("A", spec, chosen(AUTO, spec).settings).algorithm.actor
-    obs = [np.float32(np.random.default_rng(0).normal(size=(20, 5)))]
+    spec = BehaviorSpec([ObservationSpec((5,)), ObservationSpec((2, 20, 24), (1, 2, 2))], ActionSpec(2, (3,)))
+    actor = assemble("A", spec, chosen({"trainer_type": "nsac"}, spec).settings).algorithm.actor
+    rng = np.random.default_rng(0)
+    obs = [np.float32(rng.normal(size=(20, *sensor.shape))) for sensor in spec.observation_specs]
     distribution, outputs = both_outputs(actor, random_policy(actor), obs, np.zeros((20, 3), bool))
     np.testing.assert_allclose(outputs["deterministic_continuous_actions"], np.tanh(distribution.mean), atol=1e-4)
     np.testing.assert_array_equal(outputs["deterministic_discrete_actions"], distribution.mode().discrete)

@@ -4,6 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from jaxagents.config.auto import AutoSettings, trainers_with
+from jaxagents.config.behavior import NSACHyperparameters
 from jaxagents.data.store import Store
 from jaxagents.nets.images import SMALLEST_SIDE
 from jaxagents.specs import BehaviorSpec
@@ -49,6 +50,8 @@ def usual_settings(trainer: str, entry: AutoSettings, spec: BehaviorSpec, popula
     )
     if trainer == "sac":
         settings["hyperparameters"] = {"learning_rate_schedule": "linear"}
+    if trainer == "ppo" and any(len(sensor.shape) == 3 for sensor in spec.observation_specs):
+        settings["hyperparameters"]["shared_critic"] = True  # A second encoder of images would double the time.
     settings["trainer_type"] = trainer
     settings["network_settings"] = _network(spec)
     extrinsic = entry.reward_signals.get("extrinsic")
@@ -90,8 +93,7 @@ def _network(spec: BehaviorSpec) -> dict[str, Any]:
     sides = [min(sensor.shape[1:]) for sensor in spec.observation_specs if len(sensor.shape) == 3]
     fitting = (name for name in ("simple", "match3") if SMALLEST_SIDE[name] <= min(sides, default=math.inf))
     return {
-        "normalize": "exact",
-        "rms_norm": True,
+        **NSACHyperparameters.network_defaults,
         "vis_encode_type": next(fitting, "fully_connected"),
         "goal_conditioning_type": "none",
     }
@@ -102,7 +104,7 @@ def _for_replay(entry: AutoSettings, spec: BehaviorSpec, population: Population)
     rows_that_can_be_saved = SMALL_REPLAY_BYTES // Store(spec).rows.row_bytes
     hyperparameters: dict[str, Any] = {
         "buffer_size": max(_SMALLEST_REPLAY, min(_LARGEST_REPLAY, rows_that_can_be_saved // 1000 * 1000)),
-        "buffer_init_steps": min(500, entry.max_steps // 10),
+        "buffer_init_steps": min(NSACHyperparameters().buffer_init_steps, entry.max_steps // 10),
         "learning_rate_schedule": "linear",
     }
     if not spec.action_spec.continuous_size:

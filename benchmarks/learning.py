@@ -1,36 +1,57 @@
 """The steps and the time that `trainer_type: auto` needs to reach a goal, beside ML-Agents and without each part."""
 
+import functools
 import math
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from benchmarks.bench import Bench, Runs, table
-from benchmarks.public_tasks import PUBLIC_TASKS
+from benchmarks.public_tasks import PEERS, PUBLIC_TASKS
 from benchmarks.runs import OURS, Trial, train
+from jaxagents.config.yaml_file import dump_yaml
 
 _PAUSE = 0.005
 _CURVE_POINTS = 200
-_WARM_UP_STEPS = 3000  # A run of this length fills the cache of compiled programs.
-# By the tasks that they apply to: what is left out, and the settings that do so.
-_ABLATIONS: dict[tuple[str, ...], dict[str, dict[str, Any]]] = {
-    ("Hopper", "Walker", "Breakout", "DoorKey"): {
-        "`n_step: 1`": {"hyperparameters": {"n_step": 1}},
-        "`recency: 0`": {"hyperparameters": {"recency": 0}},
-        "`tau: 0.005`": {"hyperparameters": {"tau": 0.005}},
-        "`rms_norm: false`": {"network_settings": {"rms_norm": False}},
-        "`normalize: false`": {"network_settings": {"normalize": False}},
-    },
-    ("Spread",): {
-        "`scale_returns: false`": {"hyperparameters": {"scale_returns": False}},
-        "`target_kl: null`": {"hyperparameters": {"target_kl": None}},
-        "`refresh_advantages: false`": {"hyperparameters": {"refresh_advantages": False}},
-        "`rms_norm: false`": {"network_settings": {"rms_norm": False}},
-    },
-}
+_WARM_UP_STEPS = 4000  # So many steps of a run fill the cache of compiled programs.
+
+
+class Ablation(NamedTuple):
+    """A setting that leaves one ingredient out, and the tasks on which it is tried."""
+
+    key: str  # With dots between its levels.
+    value: Any
+    tasks: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return self.key.rpartition(".")[2]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return functools.reduce(lambda inner, key: {key: inner}, reversed(self.key.split(".")), self.value)
+
+
+_OF_NSAC = [
+    Ablation("hyperparameters.n_step", 1, ("Hopper", "Breakout", "DoorKey")),
+    Ablation("hyperparameters.recency", 0, ("Hopper", "Breakout")),
+    Ablation("hyperparameters.tau", 0.005, ("Hopper", "Breakout")),
+    Ablation("hyperparameters.advantage_learning", 0, ("Breakout", "Lander")),
+    Ablation("network_settings.rms_norm", False, ("Hopper", "Breakout")),
+    Ablation("network_settings.normalize", False, ("Hopper", "Breakout")),
+]
+_ON_POLICY = [
+    Ablation("hyperparameters.scale_returns", False, ("Spread",)),
+    Ablation("hyperparameters.target_kl", None, ("Spread", "GridWorld")),
+    Ablation("hyperparameters.refresh_advantages", False, ("Spread",)),
+    Ablation("reward_signals.extrinsic.gamma_schedule", "constant", ("Spread",)),
+    Ablation("network_settings.rms_norm", False, ("Spread",)),
+    Ablation("network_settings.normalize", False, ("GridWorld",)),
+    Ablation("network_settings.goal_conditioning_type", "none", ("GridWorld",)),
+]
 
 
 def learning(bench: Bench) -> str:
@@ -38,44 +59,63 @@ def learning(bench: Bench) -> str:
     ours = {}
     peers = {}
     rows = []
-    for name, task in PUBLIC_TASKS.items():
-        warm_up = {"trainer_type": "auto", "max_steps": _WARM_UP_STEPS}
-        _run(bench, "warm-up", OURS, warm_up, Trial(name))
-        auto = {"trainer_type": "auto", "max_steps": int(bench.scale * task.steps)}
-        ours[name] = [_run(bench, "auto", OURS, auto, Trial(name, seed, pause=_PAUSE)) for seed in bench.seeds]
+    for name, peer in PEERS.items():
+        task = PUBLIC_TASKS[name]
+        ours[name] = _timed_runs(bench, name)
         steps = statistics.median(run["steps"] for run in ours[name])
         seconds = statistics.median(run["seconds"] for run in ours[name])
         peer_seconds = math.inf
         if bench.peer:
-            settings = task.peer_settings | {"max_steps": int(bench.scale * task.peer_settings["max_steps"])}
+            settings = peer.settings | {"max_steps": int(bench.scale * peer.settings["max_steps"])}
             trial = Trial(name, bench.seeds[0], pause=_PAUSE)
             peers[name] = _run(bench, "peer", (str(bench.peer),), settings, trial, "--until-goal")
-            peer_seconds = peers[name]["start_up_s"] + task.peer_steps / peers[name]["steps_per_s"]
-        by_seed = ", ".join(_number(run["steps"]) for run in ours[name])
-        row = [name, f"{task.goal:g}", by_seed, _number(task.peer_steps), _ratio(task.peer_steps, steps)]
+            peer_seconds = peers[name]["start_up_s"] + peer.steps / peers[name]["steps_per_s"]
+        row = [
+            name,
+            f"{task.goal:g}",
+            _steps_by_seed(ours[name]),
+            _number(peer.steps / 1000),
+            _ratio(peer.steps, steps),
+        ]
         rows.append([*row, _number(seconds), _number(peer_seconds), _ratio(peer_seconds, seconds)])
     _plot(ours, peers, bench.output / "learning.png")
-    heads = "Task", "Goal", "Steps, by seed", "ML-Agents' steps", "Ratio", "Seconds", "ML-Agents' seconds", "Ratio"
+    heads = "Task", "Goal", "Thousands of steps", "ML-Agents", "Ratio", "Seconds", "ML-Agents", "Ratio"
     return "![Learning curves](learning.png)\n\n" + table(heads, rows)
 
 
 def ablations(bench: Bench) -> str:
-    """Only steps count here, so the player does not pause, and a run ends at the goal."""
+    """A seed repeats its steps however fast the player is, so the timed runs serve as the first row."""
     tables = []
-    for names, changes in _ABLATIONS.items():
-        rows = []
-        for label, change in {"None": {}, **changes}.items():
-            rows.append([label, *(_ablated(bench, name, label, change) for name in names)])
+    for group in (_OF_NSAC, _ON_POLICY):
+        names = list(dict.fromkeys(name for ablation in group for name in ablation.tasks))
+        rows = [["None", *(_steps_by_seed(_timed_runs(bench, name)) for name in names)]]
+        for ablation in group:
+            cells = {name: _steps_by_seed(_ablated_runs(bench, name, ablation)) for name in ablation.tasks}
+            label = f"`{dump_yaml({ablation.name: ablation.value}).strip()}`"
+            rows.append([label, *(cells.get(name, "") for name in names)])
         tables.append(table(["Change", *names], rows))
     return "\n\n".join(tables)
 
 
-def _ablated(bench: Bench, name: str, label: str, change: dict[str, Any]) -> str:
-    """Returns the median of the steps to the goal, with their range."""
-    settings = {"trainer_type": "auto", "max_steps": int(bench.scale * PUBLIC_TASKS[name].steps), **change}
-    who = "without-" + label.strip("`").partition(":")[0]
-    steps = [_run(bench, who, OURS, settings, Trial(name, seed), "--until-goal")["steps"] for seed in bench.seeds]
-    return f"{_number(statistics.median(steps))} ({_number(min(steps))} to {_number(max(steps))})"
+def _auto(bench: Bench, name: str) -> dict[str, Any]:
+    return {"trainer_type": "auto", "max_steps": int(bench.scale * PUBLIC_TASKS[name].steps)}
+
+
+def _timed_runs(bench: Bench, name: str) -> Runs:
+    settings = _auto(bench, name)
+    _run(bench, "warm-up", OURS, settings, Trial(name), f"--until-step={_WARM_UP_STEPS}")
+    return [_run(bench, "auto", OURS, settings, Trial(name, seed, pause=_PAUSE)) for seed in bench.seeds]
+
+
+def _ablated_runs(bench: Bench, name: str, ablation: Ablation) -> Runs:
+    """Only steps count here, so the player does not pause, and a run ends at the goal."""
+    settings = _auto(bench, name) | ablation.settings
+    who = f"without-{ablation.name}"
+    return [_run(bench, who, OURS, settings, Trial(name, seed), "--until-goal") for seed in bench.seeds]
+
+
+def _steps_by_seed(runs: Runs) -> str:
+    return ", ".join(_number(steps / 1000, 1) for steps in sorted(run["steps"] for run in runs))
 
 
 def _run(
@@ -102,8 +142,8 @@ def _run(
     return bench.kept(f"{who}_{trial.workload}_{trial.seed}_{settings['max_steps']}", run)
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if math.isfinite(value) else "none"
+def _number(value: float, decimals: int = 0) -> str:
+    return f"{value:,.{decimals}f}" if math.isfinite(value) else "none"
 
 
 def _ratio(theirs: float, ours: float) -> str:

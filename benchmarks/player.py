@@ -3,6 +3,7 @@
 import argparse
 import collections
 import json
+import math
 import time
 from pathlib import Path
 from typing import Any
@@ -21,12 +22,15 @@ _FRAMES_BETWEEN_CHECKS = 100
 class Witness:
     """Stands in for a `BaseEnv` with one behavior. Each step first sleeps for `pause`, as if on another core.
 
-    It leaves the game, as Unity would on Stop, once it has reached the goal of the task `until`.
+    It leaves the game, as Unity would on Stop, once it has reached the goal of the task `until`, or the `last_step`.
     """
 
-    def __init__(self, env: BaseEnv, pause: float, path: Path, until: PublicTask | None = None) -> None:
+    def __init__(
+        self, env: BaseEnv, pause: float, path: Path, until: PublicTask | None = None, last_step: float = math.inf
+    ) -> None:
         self._env, self._pause, self._path = env, pause, path
         self._until = until
+        self._last_step = last_step
         self._running: dict[int, float] = collections.defaultdict(float)
         self._steps, self._illegal = 0, 0
         self._times: list[tuple[float, int]] = []
@@ -50,7 +54,8 @@ class Witness:
         self._env.set_actions(name, action)
 
     def step(self) -> None:
-        if len(self._times) % _FRAMES_BETWEEN_CHECKS == 0 and self._at_goal():
+        checks_goal = len(self._times) % _FRAMES_BETWEEN_CHECKS == 0
+        if self._steps >= self._last_step or (checks_goal and self._at_goal()):
             raise KeyboardInterrupt
         if self._pause:
             time.sleep(self._pause)
@@ -74,6 +79,7 @@ def main() -> None:
     parser.add_argument("records", type=Path, help="A folder.")
     parser.add_argument("--pause", type=float, default=0, help="Seconds, in each step.")
     parser.add_argument("--until-goal", action="store_true", help="Ends the run at a public task's goal.")
+    parser.add_argument("--until-step", type=int, default=math.inf, help="Ends the run at this step.")
     parser.add_argument("--mlagents-port", type=int, required=True)
     args, _ = parser.parse_known_args()  # Trainers add Unity's flags.
 
@@ -81,7 +87,7 @@ def main() -> None:
         path = args.records / f"player-{args.mlagents_port}.json"
         task = PUBLIC_TASKS.get(args.workload)
         scene = (task or WORKLOADS[args.workload]).scene(seed)
-        return Witness(scene, args.pause, path, task if args.until_goal else None)
+        return Witness(scene, args.pause, path, task if args.until_goal else None, args.until_step)
 
     play(witnessed, args.mlagents_port)
 

@@ -1,11 +1,12 @@
 """Public tasks on which to count the steps to a goal. `docs/auto.md` credits them and lists what they need."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxagents.env import BaseEnv
+from jaxagents.env import BaseEnv, BuiltinEnvironment
 from jaxagents.env.base_env import BehaviorMapping, DecisionSteps, Steps, TerminalSteps
 from jaxagents.env.stepped import SteppedEnv
 from jaxagents.specs import ActionSpec, ActionTuple, BehaviorSpec, DimensionProperty, ObservationSpec
@@ -13,15 +14,20 @@ from jaxagents.specs import ActionSpec, ActionTuple, BehaviorSpec, DimensionProp
 _COPIES = 8
 
 
+class Peer(NamedTuple):
+    """How ML-Agents 1.1.0 did on a task."""
+
+    settings: dict[str, Any]
+    steps: int  # The median that it needed for the goal, over three seeds.
+
+
 class PublicTask(NamedTuple):
-    """A goal lies 90% of the way from random play to the return with which ML-Agents' `peer_settings` end."""
+    """A goal lies 90% of the way from random play to the return with which ML-Agents ends."""
 
     scene: Callable[[int], BaseEnv]  # It takes a seed.
     goal: float
     window: int  # The fewest episodes in a mean.
     steps: int  # The length of one of our runs.
-    peer_steps: int  # The median that ML-Agents 1.1.0 needed for the goal, over three seeds.
-    peer_settings: dict[str, Any]
 
     def curve(self, steps: np.ndarray, returns: np.ndarray) -> np.ndarray:
         """Returns, for each episode, the mean return of the last tenth of the steps, and of at least a window."""
@@ -117,7 +123,9 @@ def _door_key() -> Any:
     return gymnasium.wrappers.FlattenObservation(seen)
 
 
-def _peer(trainer: str = "ppo", normalize: bool = False, gamma: float = 0.99, steps: int = 300_000) -> dict[str, Any]:
+def _for_games(
+    trainer: str = "ppo", normalize: bool = False, gamma: float = 0.99, steps: int = 300_000
+) -> dict[str, Any]:
     return {
         "trainer_type": trainer,
         "hyperparameters": {"batch_size": 256, "buffer_size": 2048, "learning_rate": 1e-3},
@@ -127,7 +135,7 @@ def _peer(trainer: str = "ppo", normalize: bool = False, gamma: float = 0.99, st
     }
 
 
-_PEER_FOR_PHYSICS = {
+_FOR_PHYSICS = {
     "trainer_type": "ppo",
     "hyperparameters": {"batch_size": 256, "buffer_size": 4096, "learning_rate": 6e-4, "beta": 0.001, "num_epoch": 5},
     "network_settings": {"normalize": True},
@@ -136,10 +144,20 @@ _PEER_FOR_PHYSICS = {
     "max_steps": 300_000,
 }
 PUBLIC_TASKS = {
-    "Hopper": PublicTask(_registered("Hopper-v5"), 649, 16, 40_000, 277_840, _PEER_FOR_PHYSICS),
-    "Walker": PublicTask(_registered("Walker2d-v5"), 391, 16, 40_000, 259_920, _PEER_FOR_PHYSICS),
-    "Lander": PublicTask(_registered("LunarLander-v3"), 184, 16, 60_000, 142_256, _PEER_FOR_PHYSICS),
-    "Breakout": PublicTask(_copies_of(_breakout), 4.86, 128, 30_000, 96_624, _peer()),
-    "DoorKey": PublicTask(_copies_of(_door_key), 0.87, 32, 20_000, 43_904, _peer(normalize=True, steps=150_000)),
-    "Spread": PublicTask(Spread, -20.35, 1200, 100_000, 136_800, _peer("poca", gamma=0.95)),
+    "Hopper": PublicTask(_registered("Hopper-v5"), 649, 16, 30_000),
+    "Walker": PublicTask(_registered("Walker2d-v5"), 391, 16, 30_000),
+    "Lander": PublicTask(_registered("LunarLander-v3"), 184, 16, 50_000),
+    "Breakout": PublicTask(_copies_of(_breakout), 4.86, 128, 25_000),
+    "DoorKey": PublicTask(_copies_of(_door_key), 0.87, 32, 15_000),
+    "Spread": PublicTask(Spread, -20.35, 1200, 100_000),
+    # None of the others has a camera, so the ablations add one of ours. Its goal lies 90% of the way to 0.97.
+    "GridWorld": PublicTask(functools.partial(BuiltinEnvironment, "GridWorld"), 0.865, 128, 60_000),
+}
+PEERS = {
+    "Hopper": Peer(_FOR_PHYSICS, 277_840),
+    "Walker": Peer(_FOR_PHYSICS, 259_920),
+    "Lander": Peer(_FOR_PHYSICS, 142_256),
+    "Breakout": Peer(_for_games(), 96_624),
+    "DoorKey": Peer(_for_games(normalize=True, steps=150_000), 43_904),
+    "Spread": Peer(_for_games("poca", gamma=0.95), 136_800),
 }

@@ -184,7 +184,15 @@ def operations(model):
     return total
 
 
-@pytest.mark.parametrize(("spec", "entry"), [(vector_spec([1], 39, (3,)), {}), (CAMERA, {}), (SPEC, MEMORY)])
+@pytest.mark.parametrize(
+    ("spec", "entry"),
+    [
+        (vector_spec([1], 39, (3,)), {}),
+        (CAMERA, {}),
+        (SPEC, MEMORY),
+        (EVERY_SENSOR, {"network_settings": {"vis_encode_type": "match3"}}),
+    ],
+)
 def test_a_model_has_the_safest_operators_and_under_twice_the_default_cost(spec, entry):
     actors = [assemble("A", spec, chosen(each, spec).settings).algorithm.actor for each in (AUTO | entry, entry)]
     model, default = (to_onnx(actor, random_policy(actor)) for actor in actors)
@@ -202,3 +210,20 @@ def test_onnxruntime_agrees_on_normalised_layers():
     distribution, outputs = both_outputs(actor, random_policy(actor), obs, np.zeros((20, 3), bool))
     np.testing.assert_allclose(outputs["deterministic_continuous_actions"], np.tanh(distribution.mean), atol=1e-4)
     np.testing.assert_array_equal(outputs["deterministic_discrete_actions"], distribution.mode().discrete)
+
+
+@pytest.mark.parametrize(
+    ("goal", "network", "conditioning", "widths"),
+    [
+        ((2,), {}, "hyper", (128, 32, 32)),
+        ((2,), {"num_layers": 1}, "hyper", (128,)),
+        ((2,), {"goal_conditioning_type": "none"}, "none", (128, 128)),
+        ((3, 2), {}, "none", (128, 128)),
+    ],
+)
+def test_a_goal_beside_a_camera_steers_a_narrow_hypernetwork(goal, network, conditioning, widths):
+    sensor = ObservationSpec(goal, (4, 1)[-len(goal) :], observation_type=1)
+    spec = BehaviorSpec([*CAMERA.observation_specs, sensor], CAMERA.action_spec)
+    settings = chosen(AUTO | {"network_settings": network}, spec).settings
+    assert settings.network_settings.goal_conditioning_type == conditioning
+    assert assemble("A", spec, settings).algorithm.actor.architecture.widths == widths

@@ -103,7 +103,8 @@ def _completed(name: str, entry: AutoSettings, chosen: Mapping[str, Any]) -> Beh
 
 def _summary(settings: BehaviorSettings) -> str:
     values = settings.hyperparameters.model_dump()
-    widths = " and ".join(map(str, settings.network_settings.widths))
+    *others, last = map(str, settings.network_settings.widths)
+    widths = f"{', '.join(others)} and {last}" if others else last
     if "num_epoch" in values:
         pace = f"{values['num_epoch']} epochs over every {values['buffer_size']} steps"
     else:

@@ -7,7 +7,7 @@ from jaxagents.config.auto import AutoSettings, trainers_with
 from jaxagents.config.behavior import NSACHyperparameters
 from jaxagents.data.store import Store
 from jaxagents.nets.images import SMALLEST_SIDE
-from jaxagents.specs import BehaviorSpec
+from jaxagents.specs import BehaviorSpec, ObservationType
 from jaxagents.training.assemble import SMALL_REPLAY_BYTES
 
 _SMALLEST_REPLAY = 50_000  # A smaller `buffer_size` was meant for an on-policy trainer.
@@ -50,10 +50,12 @@ def usual_settings(trainer: str, entry: AutoSettings, spec: BehaviorSpec, popula
     )
     if trainer == "sac":
         settings["hyperparameters"] = {"learning_rate_schedule": "linear"}
-    if trainer == "ppo" and any(len(sensor.shape) == 3 for sensor in spec.observation_specs):
-        settings["hyperparameters"]["shared_critic"] = True  # A second encoder of images would double the time.
+    if trainer in ("ppo", "poca") and any(len(sensor.shape) == 3 for sensor in spec.observation_specs):
+        settings["hyperparameters"] |= _for_images(trainer, settings["hyperparameters"]["num_epoch"])
     settings["trainer_type"] = trainer
     settings["network_settings"] = _network(spec)
+    if trainer in ("ppo", "poca"):
+        settings["network_settings"] |= _for_goals(entry, spec)
     extrinsic = entry.reward_signals.get("extrinsic")
     if trainer in ("ppo", "poca") and extrinsic and "gamma" not in extrinsic.model_fields_set:
         settings["reward_signals"] = {"extrinsic": {"gamma_schedule": "episode"}}
@@ -99,6 +101,17 @@ def _network(spec: BehaviorSpec) -> dict[str, Any]:
     }
 
 
+def _for_goals(entry: AutoSettings, spec: BehaviorSpec) -> dict[str, Any]:
+    """A goal that is only one more input gets drowned out. A hypernetwork's cost grows fast with its width."""
+    goals = [sensor for sensor in spec.observation_specs if sensor.observation_type is ObservationType.GOAL_SIGNAL]
+    if not goals or any(len(sensor.shape) == 2 for sensor in goals):  # A list of entities cannot steer one.
+        return {}
+    network = entry.network_settings
+    if network.goal_conditioning_type == "none" or {"hidden_units", "num_layers"} & network.model_fields_set:
+        return {"goal_conditioning_type": "hyper"}
+    return {"goal_conditioning_type": "hyper", "hidden_units": [128, 32, 32]}
+
+
 def _for_replay(entry: AutoSettings, spec: BehaviorSpec, population: Population) -> dict[str, Any]:
     """Steps reach the replay when their trajectory closes, so with many agents the trajectories must be short."""
     rows_that_can_be_saved = SMALL_REPLAY_BYTES // Store(spec).rows.row_bytes
@@ -134,7 +147,7 @@ def _on_policy(entry: AutoSettings, spec: BehaviorSpec, population: Population) 
     buffer_size = given.get(
         "buffer_size", max(smallest, by_run, horizon * population.agents, given.get("batch_size", 0))
     )
-    batch_size = min(max(_power_of_two_below(buffer_size // 8), 64), 1024, buffer_size)
+    batch_size = min(max(_power_of_two_below(buffer_size // 8), 32), 1024, buffer_size)
     hyperparameters = {
         "batch_size": max(batch_size, length),
         "buffer_size": buffer_size,
@@ -149,6 +162,12 @@ def _on_policy(entry: AutoSettings, spec: BehaviorSpec, population: Population) 
     # A trajectory must close about once in a buffer, or the next update would learn from an older policy's steps.
     horizon = max(horizon, min(buffer_size // max(population.agents, 1) // 2, 64) // length * length)
     return {"hyperparameters": hyperparameters, "time_horizon": horizon}
+
+
+def _for_images(trainer: str, epochs: int) -> dict[str, Any]:
+    """Encoding the images takes most of the time, so they are encoded less often."""
+    cheaper = {"num_epoch": min(epochs, 4), "refresh_advantages": False}
+    return cheaper | {"shared_critic": True} if trainer == "ppo" else cheaper
 
 
 def _power_of_two_below(count: int) -> int:

@@ -3,7 +3,7 @@
 import functools
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,6 +50,7 @@ _ON_POLICY = [
     Ablation("reward_signals.extrinsic.gamma_schedule", "constant", ("Spread",)),
     Ablation("network_settings.rms_norm", False, ("Spread",)),
     Ablation("network_settings.normalize", False, ("GridWorld",)),
+    Ablation("hyperparameters.shared_critic", False, ("GridWorld",)),
     Ablation("network_settings.goal_conditioning_type", "none", ("GridWorld",)),
 ]
 
@@ -103,8 +104,9 @@ def _auto(bench: Bench, name: str) -> dict[str, Any]:
 
 def _timed_runs(bench: Bench, name: str) -> Runs:
     settings = _auto(bench, name)
-    _run(bench, "warm-up", OURS, settings, Trial(name), f"--until-step={_WARM_UP_STEPS}")
-    return [_run(bench, "auto", OURS, settings, Trial(name, seed, pause=_PAUSE)) for seed in bench.seeds]
+    warm_up = functools.cache(lambda: train(OURS, settings, Trial(name), f"--until-step={_WARM_UP_STEPS}"))
+    trials = [Trial(name, seed, pause=_PAUSE) for seed in bench.seeds]
+    return [_run(bench, "auto", OURS, settings, trial, first=warm_up) for trial in trials]
 
 
 def _ablated_runs(bench: Bench, name: str, ablation: Ablation) -> Runs:
@@ -119,9 +121,19 @@ def _steps_by_seed(runs: Runs) -> str:
 
 
 def _run(
-    bench: Bench, who: str, trainer: tuple[str, ...], settings: dict[str, Any], trial: Trial, *player_flags: str
+    bench: Bench,
+    who: str,
+    trainer: tuple[str, ...],
+    settings: dict[str, Any],
+    trial: Trial,
+    *player_flags: str,
+    first: Callable[[], object] | None = None,
 ) -> dict[str, Any]:
+    """`first` is called before the run, unless an earlier sitting has its result."""
+
     def run() -> dict[str, Any]:
+        if first:
+            first()
         played = train(trainer, settings, trial, *player_flags)
         (record,) = played.records
         task = PUBLIC_TASKS[trial.workload]

@@ -80,6 +80,22 @@ def test_cloning_alone_and_gail_alone_follow_an_expert_and_gail_does_not_learn_f
     assert max(returns["random"], returns["GAIL from random"]) < 0.2 * returns["expert"]
 
 
+@pytest.mark.parametrize("discrete", [False, True], ids=["continuous", "discrete"])
+def test_auto_follows_an_expert_by_cloning_alone_and_by_gail_alone(discrete, monkeypatch):
+    monkeypatch.setitem(TASKS, "Chase", Chase(discrete))
+    entry = {"trainer_type": "auto", "max_steps": 20_000}
+    unpaid = {"reward_signals": {"extrinsic": {"strength": 0}}, "behavioral_cloning": {"demo_path": "expert.demo"}}
+    judged = {"reward_signals": {"gail": {"demo_path": "expert.demo", "use_actions": True, "gamma": 0.9}}}
+    returns = {}
+    for name, given in {"expert": {}, "cloning": unpaid, "gail": judged}.items():
+        run = jaxagents.learn({"behaviors": {"Chase": entry | given}}, "builtin:Chase", seed=1, run_id=name)
+        returns[name] = mean_return("Chase", run.models["Chase"])
+        if name == "expert":
+            record(run.models["Chase"], "Chase", "expert.demo", 50)
+    print(f"Chase, discrete={discrete}: random {mean_return('Chase')}, {returns}")
+    assert min(returns.values()) > 0.8 * returns["expert"] > 4 * mean_return("Chase")
+
+
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_curiosity_rnd_and_gail_find_the_pyramid_and_plain_ppo_does_not(seed):
     def trained(name, config):

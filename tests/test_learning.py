@@ -29,6 +29,12 @@ def test_the_task_is_learnt_and_its_model_scores_as_the_trainer_did(name):
     assert min(reported, exported) > 0.8 and abs(reported - exported) < 0.1
 
 
+@pytest.mark.parametrize(("task", "max_steps"), [("FoodCollector", 20_000), ("GridWorld", 60_000), ("Sorter", 30_000)])
+def test_auto_learns_the_task_with_no_setting_but_its_length(task, max_steps):
+    config = {"default_settings": {"trainer_type": "auto", "max_steps": max_steps}}
+    assert share_of_the_gap(task, config).min() > 0.8
+
+
 def test_hallway_is_not_learnt_without_memory():
     config = yaml.safe_load((ROOT / "configs" / "Hallway.yaml").read_text())
     del config["behaviors"]["Hallway"]["network_settings"]["memory"]

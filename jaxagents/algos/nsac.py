@@ -156,7 +156,9 @@ class NSAC(Algorithm):
         values = self.action_values(state.target, state.policy.normalizer(batch.obs), batch.action)
         chosen = jax.nn.one_hot(batch.action.discrete, max(branches))
         gap = values.expected(values.best_choices(batch.action_mask, branches)) - values.expected(chosen)
-        return jnp.clip(jnp.mean(gap, axis=0), -_LARGEST_REGRET, _LARGEST_REGRET)
+        gap = jnp.mean(gap, axis=0)
+        # All streams shrink alike. Bounding each alone could change the sign of their sum.
+        return gap / jnp.maximum(1, jnp.sum(gap, axis=-1, keepdims=True) / _LARGEST_REGRET)
 
     def loss(
         self, params: Any, state: LearnerState, batch: Batch, coefficients: Any, key: jax.Array

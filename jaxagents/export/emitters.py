@@ -21,7 +21,7 @@ from jaxagents.nets.branches import split_shared_layer
 from jaxagents.nets.images import POOL_SIZE, POOL_STRIDE, Convolution, ImageEncoder, ResidualStage
 from jaxagents.nets.layers import LEAK, MLP, NORM_EPSILON, HyperLayer
 from jaxagents.nets.memory import GATES, LSTM
-from jaxagents.nets.normalizer import LIMIT, Moments
+from jaxagents.nets.normalizer import LIMIT, ImageMoments, Moments
 
 
 class Choice(NamedTuple):
@@ -81,10 +81,18 @@ def _columns(graph: Graph, x: str, start: int, stop: int) -> str:
 
 @_emitter
 def _moments(layer: Moments, graph: Graph, obs: str) -> str:
-    # An image's moments get a batch axis too, so that no importer has to guess which axis is the channels'.
-    shape = (1, *layer.mean.shape) if layer.mean.ndim > 1 else layer.mean.shape
-    centered = graph.node("Sub", obs, graph.weight(f"{obs}.mean", np.reshape(layer.mean, shape)))
-    scaled = graph.node("Div", centered, graph.weight(f"{obs}.deviation", np.sqrt(layer.variance).reshape(shape)))
+    return _standardized(graph, obs, layer.mean, layer.deviation)
+
+
+@_emitter
+def _image_moments(layer: ImageMoments, graph: Graph, obs: str) -> str:
+    """The constants get a batch axis, so that no importer has to guess which axis holds the channels."""
+    return _standardized(graph, obs, layer.mean[None], layer.deviation[None])
+
+
+def _standardized(graph: Graph, obs: str, mean: Any, deviation: Any) -> str:
+    centered = graph.node("Sub", obs, graph.weight(f"{obs}.mean", mean))
+    scaled = graph.node("Div", centered, graph.weight(f"{obs}.deviation", deviation))
     return graph.node("Clip", scaled, min=-LIMIT, max=LIMIT)
 
 

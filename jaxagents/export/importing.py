@@ -63,8 +63,6 @@ class _Model:
         for centering in (node for node in self.nodes if node.op_type == "Sub" and node.input[0] == f"obs_{sensor}"):
             (scaling,) = (node for node in self.nodes if centering.output[0] in node.input)
             mean, deviation = self.weights[centering.input[1]], self.weights[scaling.input[1]]
-            if mean.ndim > 1:  # These are an image's, with a batch axis.
-                mean, deviation = mean[0], deviation[0]
             variance = np.maximum(np.square(deviation), np.finfo(np.float32).tiny)
             return Moments(*jax.device_put((np.float32(NORMALIZER_COUNT), mean, variance)))
         return None

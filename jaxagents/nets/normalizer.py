@@ -1,6 +1,5 @@
 """Running standardisation of observations."""
 
-import math
 from collections.abc import Sequence
 from typing import Self
 
@@ -14,13 +13,13 @@ from jaxagents.specs import Array, ObservationSpec
 LIMIT = 5.0
 # A value that never changes keeps this deviation, or this share of its size, so that rounding errors stay small.
 _LEAST_DEVIATION = 1e-6
+_IMAGES_AT_ONCE = 32  # Each is unpacked from bytes to floats.
 
 
 class Moments(flax.struct.PyTreeNode):
     """The mean and variance of one sensor. As in ML-Agents, they start from one imagined row: mean 0, variance 1.
 
     That row hides for long the changes of a value that is far from 0, or small. With a count of 0 there is none.
-    An image's moments are [C, 1, 1]: the pixels of a channel share them, and each counts as a row.
     """
 
     count: jax.Array
@@ -28,24 +27,17 @@ class Moments(flax.struct.PyTreeNode):
     variance: jax.Array
 
     @classmethod
-    def create(cls, *shape: int) -> Self:
-        """Takes the shape of a vector or an image."""
-        kept = (shape[0], 1, 1) if len(shape) == 3 else shape
-        return cls(jnp.ones(()), jnp.zeros(kept), jnp.ones(kept))
+    def create(cls, size: int) -> Self:
+        return cls(jnp.ones(()), jnp.zeros(size), jnp.ones(size))
 
     def absorb(self, values: Array, valid: Array) -> Self:
-        """Merges the `valid` [...] rows of `values` [..., *shape] (Chan, Golub and LeVeque 1979)."""
+        """Merges the `valid` [...] rows of `values` [..., size] (Chan, Golub and LeVeque 1979)."""
         rows = tuple(range(valid.ndim))
-        pixels = tuple(range(valid.ndim + 1, values.ndim))
-        added = jnp.sum(valid, dtype=jnp.float32) * math.prod(values.shape[axis] for axis in pixels)
-        valid = jnp.expand_dims(valid, range(valid.ndim, values.ndim))
-
-        def total(terms: jax.Array) -> jax.Array:
-            return jnp.sum(jnp.sum(terms, pixels, keepdims=True), rows, where=valid)
-
-        offsets = as_floats(values) - self.mean
-        shift = total(offsets) / jnp.maximum(added, 1)
-        return self._joined(added, shift, total(jnp.square(offsets - shift)))
+        valid = valid[..., None]
+        added = jnp.sum(valid)
+        offsets = values - self.mean
+        shift = jnp.sum(offsets, rows, where=valid) / jnp.maximum(added, 1)
+        return self._joined(added, shift, jnp.sum(jnp.square(offsets - shift), rows, where=valid))
 
     def merge(self, other: Self) -> Self:
         return self._joined(other.count, other.mean - self.mean, other.count * other.variance)
@@ -64,8 +56,53 @@ class Moments(flax.struct.PyTreeNode):
             count=count, mean=jnp.where(usable, mean, self.mean), variance=jnp.where(usable, variance, self.variance)
         )
 
+    @property
+    def deviation(self) -> jax.Array:
+        """What centred values are divided by."""
+        return jnp.sqrt(self.variance)
+
     def __call__(self, values: Array) -> jax.Array:
-        return jnp.clip((as_floats(values) - self.mean) / jnp.sqrt(self.variance), -LIMIT, LIMIT)
+        return jnp.clip((values - self.mean) / self.deviation, -LIMIT, LIMIT)
+
+
+class ImageMoments(Moments):
+    """The moments [C, 1, 1] of a camera or a grid. All pixels of a channel share them."""
+
+    peak: jax.Array  # The furthest that a pixel has been from the mean.
+
+    @classmethod
+    def create(cls, size: int) -> Self:
+        shape = size, 1, 1
+        return cls(jnp.ones(()), jnp.zeros(shape), jnp.ones(shape), jnp.zeros(shape))
+
+    def absorb(self, values: Array, valid: Array) -> Self:
+        """Merges the `valid` [...] images of `values` [..., C, H, W]."""
+        images = values.reshape(valid.size, *values.shape[-3:])
+        means, variances, lowest, highest = jax.lax.map(_channel_statistics, images, batch_size=_IMAGES_AT_ONCE)
+        valid = valid.reshape(-1, 1, 1, 1)
+        added = jnp.sum(valid)
+        offsets = means - self.mean
+        shift = jnp.sum(offsets, 0, where=valid) / jnp.maximum(added, 1)
+        joined = self._joined(added, shift, jnp.sum(variances + jnp.square(offsets - shift), 0, where=valid))
+        reach = jnp.maximum(highest - joined.mean, joined.mean - lowest)
+        peak = jnp.max(reach, 0, where=valid & jnp.isfinite(variances), initial=0)
+        return joined.replace(peak=jnp.maximum(self.peak, peak))
+
+    def merge(self, other: Self) -> Self:
+        return super().merge(other).replace(peak=jnp.maximum(self.peak, other.peak))
+
+    @property
+    def deviation(self) -> jax.Array:
+        """A few lit pixels have a tiny variance. Dividing by that would clip them all to one value."""
+        return jnp.maximum(jnp.sqrt(self.variance), self.peak / LIMIT)
+
+    def __call__(self, values: Array) -> jax.Array:
+        return super().__call__(as_floats(values))
+
+
+def _channel_statistics(image: jax.Array) -> tuple[jax.Array, ...]:
+    pixels = as_floats(image)
+    return tuple(each(pixels, axis=(1, 2), keepdims=True) for each in (jnp.mean, jnp.var, jnp.min, jnp.max))
 
 
 class Normalizer(flax.struct.PyTreeNode):
@@ -76,10 +113,13 @@ class Normalizer(flax.struct.PyTreeNode):
     @classmethod
     def create(cls, specs: Sequence[ObservationSpec], *, enabled: bool, images: bool = False) -> Self:
         """If it is `enabled`, it standardises vectors, and perhaps `images` too."""
-        ranks = (1, 3) if images else (1,)
-        return cls(
-            tuple(Moments.create(*spec.shape) if enabled and len(spec.shape) in ranks else None for spec in specs)
-        )
+
+        def moments_for(shape: Sequence[int]) -> Moments | None:
+            if enabled and len(shape) == 1:
+                return Moments.create(shape[0])
+            return ImageMoments.create(shape[0]) if enabled and images and len(shape) == 3 else None
+
+        return cls(tuple(moments_for(spec.shape) for spec in specs))
 
     def absorb(self, obs: Sequence[Array], valid: Array) -> Self:
         pairs = zip(self.sensors, obs, strict=True)

@@ -186,9 +186,13 @@ def _description(actor: Actor) -> dict[str, object]:
 def _initialize(path: Path, checkpoint: Checkpoint, actor: Actor, fresh: LearnerState) -> LearnerState:
     state, misfits = _restore(checkpoint, actor, fresh)
     logger.info(f"Initializing from {path}.")
-    for key in ("activation", "rms_norm"):
-        if (before := getattr(checkpoint.actor.architecture, key)) != (now := getattr(actor.architecture, key)):
-            logger.warning(f"{path} was trained with {key} {before}, so its weights will act differently under {now}.")
+    before = _description(checkpoint.actor)
+    now = _description(actor)
+    for key in ("activation", "rms_norm", "normalize"):
+        if before[key] != now[key]:
+            logger.warning(
+                f"{path} was trained with {key} {before[key]}, so its weights may act differently under {now[key]}."
+            )
     if misfits:
         logger.warning(f"Not everything in {path} fits, so the optimizer and these start afresh: {_listed(misfits)}.")
         # A normaliser's count or an optimizer's moments mean nothing without the arrays that they go with.

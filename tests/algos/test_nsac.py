@@ -1,6 +1,7 @@
 """The maths of NSAC, against enumerations and float64 loops."""
 
 import itertools
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 from jaxagents import ActionTuple, ConfigError
 from jaxagents.algos import NSAC, Batch, NSACCoefficients, Outcomes
-from jaxagents.algos.nsac import discrete_loss
+from jaxagents.algos.nsac import ActionValues, discrete_loss
 from jaxagents.algos.reward_scale import RewardScale
 from jaxagents.nets import Actor, Architecture
 from tests.support import vector_spec
@@ -127,3 +128,13 @@ def test_advantage_learning_widens_the_gaps_and_leaves_the_best_allowed_choice_i
     q = algorithm.action_values(state.critic["q"], obs, action).expected(np.eye(4)[None, :, None])
     expected = [1, 1 - 0.1 / (1 - share), 1 - 0.2 / (1 - share), 2]
     np.testing.assert_allclose(q[0, 0, :, 0] * state.reward_scale.size, expected, atol=0.01)
+
+
+def test_bounding_the_regret_keeps_the_streams_proportions(monkeypatch):
+    advantages = np.float32([[9, 0], [0, 3], [0, 3]])  # For each of three streams. The first choice is better by 3.
+    values = ActionValues(np.zeros((2, 1, 1, 3)), np.broadcast_to(advantages[:, None], (2, 1, 1, 3, 1, 2)))
+    monkeypatch.setattr(NSAC, "action_values", lambda *_: values)
+    algorithm = NSAC(NSAC.make_actor(vector_spec([], 0, (2,)), Architecture((4,))))
+    state = SimpleNamespace(target=None, policy=SimpleNamespace(normalizer=tuple))
+    batch = Batch((), np.zeros((1, 1, 2), bool), ActionTuple(None, np.ones((1, 1, 1), np.int32)), None, None, None)
+    np.testing.assert_allclose(algorithm.regret(state, batch)[0, 0], [3, -1, -1], rtol=1e-6)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from jaxagents import ObservationSpec
-from jaxagents.nets.normalizer import Moments, Normalizer
+from jaxagents.nets.normalizer import ImageMoments, Moments, Normalizer
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -49,3 +49,12 @@ def test_an_image_is_standardised_channel_by_channel(dtype):
     seen = images[valid].astype(float)
     expected = (seen - seen.mean((0, 2, 3), keepdims=True)) / seen.std((0, 2, 3), keepdims=True)
     np.testing.assert_allclose(normalizer([images[valid]])[0], expected, atol=1e-4)
+
+
+def test_a_few_lit_pixels_keep_their_differences_whatever_else_is_absorbed():
+    images = np.zeros((4, 1, 30, 30), np.float32)
+    images[:, 0, 0, 0] = 0.25, 0.5, 1, np.finfo(np.float32).max
+    empty = ImageMoments.create(1).replace(count=np.float32(0))
+    lit = empty.absorb(images[:3], np.ones(3, bool)).absorb(images[3:], np.ones(1, bool))
+    merged = empty.absorb(0 * images[:3], np.ones(3, bool)).merge(lit)
+    np.testing.assert_allclose(merged(images[:3])[:, 0, 0, 0], [1.25, 2.5, 5], atol=0.01)

@@ -99,6 +99,14 @@ def test_a_host_without_rows_takes_part_in_any_trainers_update(trainer_type):
 
 
 @slow
+def test_auto_learns_on_two_processes():
+    with pair({"default_settings": {"trainer_type": "auto", "max_steps": 4000}}) as processes:
+        outputs = finish(processes)
+    assert_agree(outputs)
+    assert all("auto chose nsac" in output for output in outputs) and final_return() > 4.8
+
+
+@slow
 def test_a_run_continues_from_python_without_a_shared_disk_and_with_unequal_devices():
     code = f"""import sys, time, jax, jaxagents
 host = int(sys.argv[1])

@@ -217,6 +217,7 @@ def test_onnxruntime_agrees_on_normalised_layers():
     [
         ((2,), {}, "hyper", (128, 32, 32)),
         ((2,), {"num_layers": 1}, "hyper", (128,)),
+        ((2,), {"hidden_units": 512}, "none", (512, 512)),
         ((2,), {"goal_conditioning_type": "none"}, "none", (128, 128)),
         ((3, 2), {}, "none", (128, 128)),
     ],
@@ -227,3 +228,10 @@ def test_a_goal_beside_a_camera_steers_a_narrow_hypernetwork(goal, network, cond
     settings = chosen(AUTO | {"network_settings": network}, spec).settings
     assert settings.network_settings.goal_conditioning_type == conditioning
     assert assemble("A", spec, settings).algorithm.actor.architecture.widths == widths
+
+
+def test_nsacs_settings_reach_its_learner():
+    traced = {"continuous_entropy": -0.25, "discrete_entropy": 0.5, "advantage_learning": 0.125, "tau": 0.75}
+    entry = AUTO | {"hyperparameters": traced | {"max_discrete_entcoef": 0.5}}
+    algorithm, schedule, _ = assemble("A", SPEC, chosen(entry).settings)
+    assert traced.items() <= schedule.start._asdict().items() and algorithm.max_discrete_entcoef == 0.5

@@ -19,6 +19,7 @@ _LARGEST_BUFFER = 16_384
 _FEWEST_UPDATES = 200
 _LONG_RUN = 1_000_000
 _SHORTEST_HORIZON = 16
+_WIDEST_HYPERNETWORK = 128  # It has the cube of its width in weights.
 
 
 class Population(NamedTuple):
@@ -107,8 +108,10 @@ def _for_goals(entry: AutoSettings, spec: BehaviorSpec) -> dict[str, Any]:
     if not goals or any(len(sensor.shape) == 2 for sensor in goals):  # A list of entities cannot steer one.
         return {}
     network = entry.network_settings
-    if network.goal_conditioning_type == "none" or {"hidden_units", "num_layers"} & network.model_fields_set:
-        return {"goal_conditioning_type": "hyper"}
+    if network.goal_conditioning_type == "none":
+        return {}
+    if {"hidden_units", "num_layers"} & network.model_fields_set:
+        return {"goal_conditioning_type": "hyper"} if max(network.widths) <= _WIDEST_HYPERNETWORK else {}
     return {"goal_conditioning_type": "hyper", "hidden_units": [128, 32, 32]}
 
 

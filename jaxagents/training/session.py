@@ -179,7 +179,7 @@ class Session:
                     behavior.open(self.folder, self._callbacks)
                 self.behaviors[behavior.name] = behavior
         for behavior in new:
-            self._remark_on_start(behavior, on_device)
+            self._remark_on_start(behavior, on_device=on_device, has_agents=behavior.name in populations)
             choices[behavior.name].announce(behavior.name)
         return new
 
@@ -273,7 +273,7 @@ class Session:
         if self._writes_timers:
             write_atomically(self.folder.timers, json.dumps(self.timers.tree(), indent=4).encode())
 
-    def _remark_on_start(self, behavior: Behavior, on_device: bool) -> None:
+    def _remark_on_start(self, behavior: Behavior, *, on_device: bool, has_agents: bool) -> None:
         name = behavior.name
         sensors = ", ".join(str(sensor.shape) for sensor in behavior.spec.observation_specs)
         logger.info(f"Behavior {name}. Observations: {sensors}. Actions: {behavior.spec.action_spec}.")
@@ -282,6 +282,13 @@ class Session:
                 logger.warning(f"{name} is already past max_steps. Raise it to train on.")
             else:
                 logger.warning(f"{name} has already reached target_return. Raise it to train on.")
+        steps_left = behavior.settings.max_steps - behavior.step
+        buffer_size = behavior.settings.hyperparameters.buffer_size
+        if behavior.training and behavior.algorithm.on_policy and has_agents and buffer_size > steps_left:
+            logger.warning(
+                f"{name} has {steps_left:,} steps left until max_steps, but first learns after a buffer_size of "
+                f"{buffer_size:,}. Raise max_steps to many times that, or it will learn nothing."
+            )
         if behavior.settings.threaded and (on_device or not behavior.threaded):
             where = "a task that compiles with its updates" if on_device else "a run of several processes"
             logger.warning(f"No effect on {where}: 'threaded: true' of {name}.")

@@ -59,9 +59,10 @@ def saved(run_id="ppo"):
         ({"network_settings": {"memory": {"sequence_length": 300}}}, SPEC, ALONE, "ppo", "memory"),
         ({"hyperparameters": {"beta": 0.1, "batch_size": 5000}}, SPEC, ALONE, "ppo", "sets beta, which nsac lacks"),
         ({"hyperparameters": {"buffer_size": 20}}, SPEC, ALONE, "ppo", "too small for a replay"),
+        ({"hyperparameters": {"buffer_size": 2048, "beta": 0.1}}, SPEC, ALONE, "ppo", "sets beta, which nsac lacks"),
         ({"hyperparameters": {"buffer_size": 20, "tau": 0.5}}, SPEC, ALONE, "nsac", "fewest steps"),
         ({"hyperparameters": {"n_step": 40}}, CAMERA, ALONE, "nsac", "sets n_step, which ppo lacks"),
-        ({"hyperparameters": {"tau": 0.5}} | MEMORY, SPEC, ALONE, "sac", "sets tau"),
+        ({"hyperparameters": {"tau": 0.5}} | MEMORY, SPEC, ALONE, "sac", "sets tau, which ppo lacks, and nsac has no"),
         ({"hyperparameters": {"save_replay_buffer": None}}, SPEC, ALONE, "nsac", "fewest steps"),
         ({"time_horizon": 1, "max_steps": 50}, SPEC, ALONE, "nsac", "fewest steps"),
     ],
@@ -141,6 +142,14 @@ def test_a_run_prints_and_records_its_choices_and_keeps_them_under_other_rules(m
     config["default_settings"]["hyperparameters"] = {"beta": 0.5}
     with pytest.raises(ConfigError, match="keeps its nsac, which has no beta"):
         start(config, resume=True)
+
+
+@pytest.mark.parametrize(("max_steps", "warns"), [(2000, True), (3000, False)])
+def test_a_run_that_is_too_short_for_its_buffer_says_so_at_the_start(max_steps, warns, capsys):
+    start({"default_settings": AUTO | {"max_steps": max_steps, "self_play": {"team_change": 500}}})
+    assert (
+        "steps left until max_steps, but first learns after a buffer_size of 2,048" in capsys.readouterr().err
+    ) == warns
 
 
 def test_groups_and_teams_are_seen_in_the_first_report(capsys):

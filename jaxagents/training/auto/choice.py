@@ -107,6 +107,8 @@ def _summary(settings: BehaviorSettings) -> str:
     widths = f"{', '.join(others)} and {last}" if others else last
     if "num_epoch" in values:
         pace = f"{values['num_epoch']} epochs over every {values['buffer_size']} steps"
+    elif values["steps_per_update"] == 1:
+        pace = "an update for each step"
     else:
         pace = f"an update every {values['steps_per_update']:g} steps"
     self_play = " with self_play" if settings.self_play else ""

@@ -41,7 +41,8 @@ def pick_trainer(entry: AutoSettings, spec: BehaviorSpec, population: Population
         possible = [name for name in possible if name != "nsac"] or possible
     chosen = next(name for name in ("ppo", "nsac", "sac") if name in possible)
     foreign = ", ".join(key for key in entry.hyperparameters if wanted not in trainers_with([key]))
-    return chosen, f"the config sets {foreign}, which {wanted} lacks. Otherwise auto would choose {wanted}"
+    no_memory = ", and nsac has no memory" if chosen == "sac" and entry.network_settings.memory else ""
+    return chosen, f"the config sets {foreign}, which {wanted} lacks{no_memory}. Otherwise auto would choose {wanted}"
 
 
 def usual_settings(trainer: str, entry: AutoSettings, spec: BehaviorSpec, population: Population) -> dict[str, Any]:
@@ -83,7 +84,7 @@ def _best_trainer(entry: AutoSettings, spec: BehaviorSpec, population: Populatio
         sensor = "a camera or a grid" if 3 in ranks else "a buffer sensor"
         return "ppo", f"it has {sensor}, which makes it too slow to learn from each step many times"
     size = entry.hyperparameters.get("buffer_size", _LARGEST_REPLAY)
-    if size < _SMALLEST_REPLAY and "ppo" in trainers_with(entry.hyperparameters):
+    if size < _SMALLEST_REPLAY and {"ppo", "nsac"} <= set(trainers_with(entry.hyperparameters)):
         return "ppo", f"the config's buffer_size of {size} is too small for a replay. Otherwise auto would choose nsac"
     return "nsac", "its agents act alone and observe only vectors, so learning from a replay needs the fewest steps"
 

@@ -45,7 +45,7 @@ _OF_NSAC = [
 ]
 _ON_POLICY = [
     Ablation("hyperparameters.scale_returns", False, ("Spread",)),
-    Ablation("hyperparameters.target_kl", None, ("Spread", "GridWorld")),
+    Ablation("hyperparameters.target_kl", None, ("Spread", "GridWorld", "HopperPPO")),
     Ablation("hyperparameters.refresh_advantages", False, ("Spread",)),
     Ablation("reward_signals.extrinsic.gamma_schedule", "constant", ("Spread",)),
     Ablation("network_settings.rms_norm", False, ("Spread",)),
@@ -99,7 +99,8 @@ def ablations(bench: Bench) -> str:
 
 
 def _auto(bench: Bench, name: str) -> dict[str, Any]:
-    return {"trainer_type": "auto", "max_steps": int(bench.scale * PUBLIC_TASKS[name].steps)}
+    task = PUBLIC_TASKS[name]
+    return {"trainer_type": "auto", "max_steps": int(bench.scale * task.steps), **task.settings}
 
 
 def _timed_runs(bench: Bench, name: str) -> Runs:
@@ -111,7 +112,9 @@ def _timed_runs(bench: Bench, name: str) -> Runs:
 
 def _ablated_runs(bench: Bench, name: str, ablation: Ablation) -> Runs:
     """Only steps count here, so the player does not pause, and a run ends at the goal."""
-    settings = _auto(bench, name) | ablation.settings
+    settings = _auto(bench, name)
+    for section, changes in ablation.settings.items():
+        settings[section] = settings.get(section, {}) | changes
     who = f"without-{ablation.name}"
     return [_run(bench, who, OURS, settings, Trial(name, seed), "--until-goal") for seed in bench.seeds]
 

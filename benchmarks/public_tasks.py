@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ class PublicTask(NamedTuple):
     goal: float
     window: int  # The fewest episodes in a mean.
     steps: int  # The length of one of our runs.
+    settings: Mapping[str, Any] = MappingProxyType({})  # What auto is given.
 
     def curve(self, steps: np.ndarray, returns: np.ndarray) -> np.ndarray:
         """Returns, for each episode, the mean return of the last tenth of the steps, and of at least a window."""
@@ -152,6 +154,8 @@ PUBLIC_TASKS = {
     "Spread": PublicTask(Spread, -20.35, 1200, 100_000),
     # None of the others has a camera, so the ablations add one of ours. Its goal lies 90% of the way to 0.97.
     "GridWorld": PublicTask(functools.partial(BuiltinEnvironment, "GridWorld"), 0.865, 128, 60_000),
+    # Nor does any give continuous actions to the on-policy recipe. Naming PPO's usual beta makes auto choose that.
+    "HopperPPO": PublicTask(_registered("Hopper-v5"), 649, 16, 100_000, {"hyperparameters": {"beta": 0.005}}),
 }
 PEERS = {
     "Hopper": Peer(_FOR_PHYSICS, 277_840),

@@ -11,10 +11,12 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Unity, and ot
 
 if TYPE_CHECKING:
     from jaxagents.api.evaluation import Evaluation, evaluate, load_policy
+    from jaxagents.api.loading import load_run
     from jaxagents.api.results import Run
     from jaxagents.api.sweeps import Sweep, sweep
     from jaxagents.api.training import learn
     from jaxagents.config.settings import RunSettings
+    from jaxagents.findings.finding import Finding
     from jaxagents.inference.trained_policy import TrainedPolicy
     from jaxagents.metrics.statistics import Summary
     from jaxagents.specs import (
@@ -34,6 +36,7 @@ __all__ = [
     "ConfigError",
     "DimensionProperty",
     "Evaluation",
+    "Finding",
     "JaxAgentsError",
     "ObservationSpec",
     "ObservationType",
@@ -46,6 +49,7 @@ __all__ = [
     "evaluate",
     "learn",
     "load_policy",
+    "load_run",
     "register",
     "sweep",
 ]
@@ -54,6 +58,8 @@ __getattr__ = lazy_names(
     {
         "api.training": "learn",
         "api.results": "Run",
+        "api.loading": "load_run",
+        "findings.finding": "Finding",
         "api.evaluation": "Evaluation evaluate load_policy",
         "api.sweeps": "Sweep sweep",
         "config.settings": "RunSettings",

@@ -4,12 +4,14 @@ import argparse
 import sys
 
 from jaxagents import train
-from jaxagents.commands import check, clone, evaluate, export, load_from_hf, player, push_to_hf, record
+from jaxagents.commands import check, clone, evaluate, export, init, load_from_hf, player, push_to_hf, record, report
 from jaxagents.commands.shell import command, import_safely, keep_compilations, load_plugins
 from jaxagents.version import __version__
 
 _COMMANDS = {
+    "init": init,
     "check": check,
+    "report": report,
     "export": export,
     "evaluate": evaluate,
     "record": record,

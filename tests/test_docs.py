@@ -40,6 +40,13 @@ def test_troubleshooting_quotes_messages_that_exist():
     assert len(quoted) > 40 and not [words for words in quoted if words not in source]
 
 
+def test_every_kind_of_finding_has_an_entry():
+    files = [*(ROOT / "jaxagents" / "findings").glob("*.py"), ROOT / "jaxagents" / "commands" / "check.py"]
+    source = "".join(path.read_text(encoding="utf-8") for path in files)
+    kinds = set(re.findall(r'[Ff]inding\(\s*"([a-z-]+)"', source))
+    assert kinds == set(re.findall(r"^\| `([a-z-]+)` \|", page("not-learning"), re.M)) and len(kinds) == 18
+
+
 def test_every_setting_and_task_is_documented():
     keys = {
         key for each in section._sections(section.Section) if "Own" not in each.__name__ for key in each.model_fields

@@ -16,6 +16,7 @@ from jaxagents.nets.actor import Policy
 Metrics: TypeAlias = dict[str, jax.Array]  # By TensorBoard tag.
 ADAM = optax.scale_by_adam(b1=0.9, b2=0.999, eps=1e-8)  # It holds no learning rate, so that the rate can be traced.
 SKIPPED = "Losses/Skipped Steps"  # This is a count, where the other metrics are means.
+GRADIENT_NORM = "Losses/Gradient Norm"
 _MOST_PACKED = 1 << 16  # With more sequences, too few bits would be left to tell them apart at random.
 
 
@@ -44,6 +45,19 @@ def descend(
     max_grad_norm: Any = None,
 ) -> tuple[Any, optax.OptState, Metrics]:
     """Takes one step down `loss(params)`, unless its gradient is not finite."""
+    params, opt_state, metrics, _ = _descend(optimizer, loss, params, opt_state, rate, max_grad_norm)
+    return params, opt_state, metrics
+
+
+def _descend(
+    optimizer: optax.GradientTransformation,
+    loss: Callable[[Any], tuple[jax.Array, Metrics]],
+    params: Any,
+    opt_state: optax.OptState,
+    rate: Any,
+    max_grad_norm: Any,
+) -> tuple[Any, optax.OptState, Metrics, jax.Array]:
+    """Also returns the gradient's norm before any clipping."""
 
     def checked_loss(params: Any) -> tuple[jax.Array, Metrics]:
         return require_pair(loss(params), "A loss", "(loss, metrics)")
@@ -61,7 +75,7 @@ def descend(
 
     finite = jnp.isfinite(norm)
     params, opt_state = jax.lax.cond(finite, step, lambda *unchanged: unchanged, params, opt_state)
-    return params, opt_state, metrics | {SKIPPED: 1.0 - finite}
+    return params, opt_state, metrics | {SKIPPED: 1.0 - finite}, norm
 
 
 def gradient_step(
@@ -75,13 +89,13 @@ def gradient_step(
     needed: object = jax.tree.structure(jax.eval_shape(optimizer.init, params))
     if needed != jax.tree.structure(state.opt_state):
         raise ConfigError('gradient_step needs opt_state = optimizer.init({"actor": policy.params, "critic": critic}).')
-    params, opt_state, metrics = descend(
+    params, opt_state, metrics, norm = _descend(
         optimizer, loss, params, state.opt_state, coefficients.learning_rate, coefficients.max_grad_norm
     )
     if coefficients.actor_share is not None:
         params["actor"] = optax.incremental_update(params["actor"], state.policy.params, coefficients.actor_share)
     policy = state.policy.replace(params=params["actor"])
-    return state.replace(policy=policy, critic=params["critic"], opt_state=opt_state), metrics
+    return state.replace(policy=policy, critic=params["critic"], opt_state=opt_state), metrics | {GRADIENT_NORM: norm}
 
 
 def merge_metrics(first: Metrics, second: Metrics) -> Metrics:

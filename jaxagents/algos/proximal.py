@@ -16,10 +16,13 @@ from jaxagents.algos.coefficients import coefficients_with
 from jaxagents.algos.learning import LearnerState, Metrics, gradient_step, merge_metrics
 from jaxagents.algos.on_policy import OnPolicyAlgorithm
 from jaxagents.algos.overrides import call_update
-from jaxagents.algos.returns import Scores, lambda_returns, masked_mean, standardize
+from jaxagents.algos.returns import Scores, explained_variance, lambda_returns, masked_mean, standardize
 from jaxagents.algos.reward_scale import RewardScale
 from jaxagents.nets.actions import ActionDistribution
 from jaxagents.specs import Array
+
+KL = "Policy/KL"
+CLIP_FRACTION = "Policy/Clip Fraction"
 
 _HEAVIEST_LATE_ROW = 100  # The most weight for an action that has become likelier since it was taken.
 
@@ -93,6 +96,16 @@ def approximate_kl(log_prob: Array, start_log_prob: Array, valid: Array) -> jax.
     return masked_mean(jnp.expm1(log_ratio) - log_ratio, valid)
 
 
+def clip_fraction(log_prob: Array, start_log_prob: Array, valid: Array, epsilon: Any) -> jax.Array:
+    """Returns the share of the action components [T, B, A] whose ratio lies outside the clipping interval."""
+    log_ratio = jnp.where(valid[..., None], log_prob - start_log_prob, 0.0)
+    return masked_mean(jnp.float32(jnp.abs(jnp.expm1(log_ratio)) > epsilon), valid)
+
+
+def explained_variance_tag(stream: str) -> str:
+    return f"Policy/{stream.capitalize()} Explained Variance"
+
+
 def adapted_rate_factor(factor: Array, kl: Array, target_kl: float) -> jax.Array:
     """Lowers the factor while `kl` is over twice its target, and raises it while that is under half."""
     change = jnp.select([kl > 2 * target_kl, kl < target_kl / 2], [1 / _RATE_CHANGE, _RATE_CHANGE], 1.0)
@@ -145,6 +158,9 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
         for index, stream in enumerate(self.streams):
             tag = f"Policy/{stream.capitalize()}"
             metrics[f"{tag} Value Estimate"] = masked_mean(scores.value[..., index], scores.valid)
+            metrics[explained_variance_tag(stream)] = explained_variance(
+                scores.value[..., index], returns[..., index], scores.valid
+            )
             if scores.baseline is not None:
                 metrics[f"{tag} Baseline Estimate"] = masked_mean(scores.baseline[..., index], scores.valid)
         return Targets(advantage, returns, scores.baseline), metrics
@@ -158,7 +174,11 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
             log_prob, batch.log_prob, batch.targets.advantage, batch.valid, epsilon, batch.start_log_prob
         )
         loss = policy_loss - coefficients.beta * masked_mean(policy.entropy(), batch.valid)
-        return loss, {"Losses/Policy Loss": jnp.abs(policy_loss)}
+        return loss, {
+            "Losses/Policy Loss": jnp.abs(policy_loss),
+            KL: approximate_kl(log_prob, _start_log_prob(batch), batch.valid),
+            CLIP_FRACTION: clip_fraction(log_prob, _start_log_prob(batch), batch.valid, epsilon),
+        }
 
     def update(
         self, state: LearnerState, batch: Batch, coefficients: Any, demonstrations: Demonstrations | None = None
@@ -177,9 +197,13 @@ class ProximalAlgorithm(OnPolicyAlgorithm):
         updated, metrics = call_update(self.update, state, batch, coefficients, demonstrations)
         if not self.refinements.target_kl:
             return updated, metrics
-        start_log_prob = batch.log_prob if batch.start_log_prob is None else batch.start_log_prob
-        kl = approximate_kl(self.log_prob(state, batch), start_log_prob, batch.valid)
+        kl = approximate_kl(self.log_prob(state, batch), _start_log_prob(batch), batch.valid)
         factor = adapted_rate_factor(state.rate_factor, kl, self.refinements.target_kl)
         params = optax.incremental_update(updated.policy.params, state.policy.params, factor)
-        metrics = metrics | {"Policy/KL": kl, "Policy/Actor Learning Rate": factor * coefficients.learning_rate}
+        metrics = metrics | {KL: kl, "Policy/Actor Learning Rate": factor * coefficients.learning_rate}
         return updated.replace(policy=updated.policy.replace(params=params), rate_factor=factor), metrics
+
+
+def _start_log_prob(batch: Batch) -> Array:
+    """Returns the log-probabilities under the policy that the update starts from."""
+    return batch.log_prob if batch.start_log_prob is None else batch.start_log_prob

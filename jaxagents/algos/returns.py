@@ -71,6 +71,16 @@ def masked_mean(values: Array, valid: Array) -> jax.Array:
     return jnp.sum(values, where=valid) / jnp.maximum(jnp.sum(valid), 1)
 
 
+def explained_variance(estimates: Array, targets: Array, valid: Array) -> jax.Array:
+    """Returns the share of the variance of `targets` [T, B] that `estimates` explain, or NaN if there is none."""
+
+    def variance(values: Array) -> jax.Array:
+        return masked_mean(jnp.square(values - masked_mean(values, valid)), valid)
+
+    total = variance(targets)
+    return jnp.where(total > 0, 1 - variance(targets - estimates) / total, jnp.nan)
+
+
 def standardize(values: Array, valid: Array) -> jax.Array:
     """Returns `values` [T, B] with mean 0 and population deviation 1 over the `valid` rows, and 0 elsewhere."""
     centered = jnp.where(valid, values - masked_mean(values, valid), 0)

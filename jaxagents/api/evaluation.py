@@ -21,6 +21,7 @@ from jaxagents.errors import ConfigError, JaxAgentsError
 from jaxagents.inference.episode_runner import EpisodeRunner, PolicyFiles
 from jaxagents.inference.trained_policy import TrainedPolicy
 from jaxagents.log import logger
+from jaxagents.metrics.intervals import margin_of_mean
 from jaxagents.runtime.atomic import write_atomically
 from jaxagents.training import sources
 
@@ -42,10 +43,7 @@ class Evaluation:
     @property
     def interval(self) -> tuple[float, float]:
         """Student's 95% interval of the mean, as if the episodes were independent. With one episode it is NaN."""
-        from scipy import special  # Training has no need to wait for it.
-
-        count = len(self.returns)
-        margin = special.stdtrit(count - 1, 0.975) * self.returns.std(ddof=1) / count**0.5 if count > 1 else math.nan
+        margin = margin_of_mean(self.returns) if len(self.returns) > 1 else math.nan
         return self.mean - float(margin), self.mean + float(margin)
 
     def __repr__(self) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 from jaxagents.api.evaluation import Evaluation
 from jaxagents.config.block import suggestion
 from jaxagents.errors import JaxAgentsError
+from jaxagents.findings.finding import Finding
 from jaxagents.metrics import curves, statistics
 from jaxagents.metrics.jsonl import read_summaries
 from jaxagents.nets.actor import Actor
@@ -22,20 +23,22 @@ from jaxagents.runtime.stop_request import StopReason
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    """What a call to `learn` left behind. Where a method takes a `behavior`, a run with only one needs none.
+    """What `learn` left behind, or `load_run` found. Where a method takes a `behavior`, a run with only one needs none.
 
     Attributes:
         folder: The run's results.
         steps: How many steps each behavior has taken, earlier sittings included.
         models: Each behavior's ONNX file. Inference writes none.
         stop_reason: Why it ended: `max_steps`, `target_return`, `missing_behavior`, `callback`, `interrupt`,
-            `closed_pipe` or `environment_stopped`.
+            `closed_pipe` or `environment_stopped`. From `load_run` it is None if the folder does not say.
+        findings: The likely mistakes that training came upon, with the warnings first.
     """
 
     folder: Path
     steps: dict[str, int]
     models: dict[str, Path]
-    stop_reason: StopReason
+    stop_reason: StopReason | None
+    findings: list[Finding] = field(repr=False, compare=False)
     _actors: dict[str, Actor] = field(repr=False, compare=False)
     _watching: bool = field(repr=False, compare=False)
     _resume: Callable[[int | None], "Run"] = field(repr=False, compare=False)
@@ -43,6 +46,16 @@ class Run:
 
     def __fspath__(self) -> str:
         return str(self.folder)
+
+    def _repr_html_(self) -> str | None:
+        """A notebook shows this, or the plain text if the folder can no longer be read."""
+        from jaxagents.report.page import render_summary  # Matplotlib is slow to import.
+        from jaxagents.report.stored_run import read_run
+
+        try:
+            return render_summary(read_run(self.folder))
+        except JaxAgentsError:
+            return None
 
     def metrics(self, behavior: str | None = None) -> dict[str, np.ndarray]:
         """Returns every summary so far, as columns: `step`, and each TensorBoard tag. `pandas.DataFrame` takes it."""
@@ -71,7 +84,7 @@ class Run:
         """Writes the latest checkpoint's model, for the version of Unity's package that it trained on or the given."""
         name = self._one(behavior)
         checkpoint = Checkpoint.read(RunFolder(self.folder).latest(name))
-        if checkpoint.actor.architecture.encoder:  # A checkpoint holds only its name.
+        if checkpoint.actor.architecture.encoder and name in self._actors:  # A checkpoint holds only its name.
             checkpoint = checkpoint._replace(actor=self._actors[name])
         export(checkpoint, Path(path), None if unity_package is None else str(unity_package))
         return Path(path)

@@ -22,9 +22,12 @@ from jaxagents.log import logger
 from jaxagents.metrics.statistics import Callback
 from jaxagents.results import configuration, start
 from jaxagents.results.checkpoint import Checkpoint
+from jaxagents.results.folder import RunFolder, run_folder
+from jaxagents.results.run_log import RunLog
 from jaxagents.runtime import devices
 from jaxagents.runtime.cluster import Cluster, join
 from jaxagents.training import sources
+from jaxagents.training.entries import entry_for
 from jaxagents.training.preflight import require_demonstrations
 from jaxagents.training.session import Session
 from jaxagents.training.sources import Given
@@ -45,18 +48,38 @@ def learn(config: Config = None, env: Any = None, *, callbacks: Iterable[Callbac
         JaxAgentsError: With a message for the user. Whatever was learnt until then has been saved.
         SystemExit: With status 0, after saving, if the process was asked to end, as by SIGTERM.
     """
-    env, flags = sources.settle_environment(env, flags)
-    path = {"config": config} if isinstance(config, str | os.PathLike) else {}
+    with RunLog() as log:
+        env, flags = sources.settle_environment(env, flags)
+        settings = _settings(config, env, flags)
+        path = {"config": config} if isinstance(config, str | os.PathLike) else {}
+        return _train(settings, env, path | flags, [callbacks] if callable(callbacks) else list(callbacks), log)
+
+
+def resume_folder(env: Any, flags: dict[str, Any], behaviors: list[str], more: int | None) -> Run:
+    """Resumes the run that the flags name with its own settings, for `more` steps or else up to `max_steps`."""
+    with RunLog() as log:
+        env, flags = sources.settle_environment(env, flags)
+        settings = _settings(None, env, flags)
+        start.require_earlier_run(settings.checkpoint_settings, flags)
+        entries = {name: entry_for(name, behaviors, settings) for name in behaviors}
+        saved = _saved_steps(run_folder(settings.checkpoint_settings), entries)
+        return _train(_continued(settings, entries, saved, more), env, flags, [], log)
+
+
+def _saved_steps(folder: RunFolder, behaviors: Iterable[str]) -> dict[str, int]:
+    return {name: Checkpoint.read(folder.latest(name), arrays=False).step for name in behaviors}
+
+
+def _settings(config: Config, env: Given, flags: dict[str, Any]) -> RunSettings:
     if config is None:
         config = configuration.saved_config(flags, env_given=env is not None) or sources.usual_config(flags)
     if config is None and configuration.resumes(flags):  # A warning about defaults would hide the real fault.
         config = {"default_settings": {}}
-    settings = load_settings(config, flags)
-    return _train(settings, env, path | flags, [callbacks] if callable(callbacks) else list(callbacks))
+    return load_settings(config, flags)
 
 
 @explain_exhausted_memory()
-def _train(settings: RunSettings, env: Given, typed: dict[str, Any], callbacks: list[Callback]) -> Run:
+def _train(settings: RunSettings, env: Given, typed: dict[str, Any], callbacks: list[Callback], log: RunLog) -> Run:
     seed_was_drawn = settings.env_settings.seed == -1
     cluster = join(settings.scale_settings)
     with cluster.together():
@@ -81,10 +104,13 @@ def _train(settings: RunSettings, env: Given, typed: dict[str, Any], callbacks: 
         with (
             jax.default_device(device),
             contextlib.ExitStack() as players_open,
-            Session(settings, callbacks, cluster, data_parallel, acting, seed_was_drawn=seed_was_drawn) as session,
+            Session(
+                settings, callbacks, cluster, data_parallel, acting, seed_was_drawn=seed_was_drawn, log=log
+            ) as session,
         ):
             _drive(session, env, set(typed), players_open)
         session.name_missing_behaviors()
+        session.advise(in_process=sources.in_process(settings, env))
         terminated = any(cluster.gather(session.stop.terminated))
     if terminated:
         raise SystemExit(0)
@@ -102,13 +128,12 @@ def _result(session: Session, env: Given, typed: dict[str, Any], callbacks: list
     folder = session.folder
     samplers = {name: sampler.model_dump() for name, sampler in session.curriculum.samplers.items()}
 
-    def saved_steps() -> dict[str, int]:
-        return {name: Checkpoint.read(folder.latest(name), arrays=False).step for name in entries}
-
     def resume(more: int | None) -> Run:
         with cluster.together():
-            continued = _continued(settings, entries, {} if more is None else cluster.from_leader(saved_steps), more)
-        return _train(continued, env, typed, callbacks)
+            saved = {} if more is None else cluster.from_leader(lambda: _saved_steps(folder, entries))
+            continued = _continued(settings, entries, saved, more)
+        with RunLog() as log:
+            return _train(continued, env, typed, callbacks, log)
 
     def play(**options: Any) -> Evaluation:
         given = settings.env_settings.model_dump() | settings.engine_settings.model_dump()
@@ -125,6 +150,7 @@ def _result(session: Session, env: Given, typed: dict[str, Any], callbacks: list
         steps=steps,
         models=models,
         stop_reason=session.stop_reason,
+        findings=session.diagnosis.findings,
         _actors={name: behavior.algorithm.actor for name, behavior in session.behaviors.items()},
         _watching=settings.checkpoint_settings.resume and settings.checkpoint_settings.inference,
         _resume=resume,
@@ -171,4 +197,3 @@ def _drive(session: Session, env: Given, typed: set[str], players_open: contextl
     in_process = sources.in_process(settings, env)
     importlib.import_module("jaxagents.metrics.tensorboard")  # While the players start.
     HostDriver(session, source, 1 if in_process else settings.env_settings.num_envs).run()
-    session.advise(in_process=in_process)

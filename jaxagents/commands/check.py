@@ -1,62 +1,203 @@
-"""Validates a config, applies Unity's loading rules to a model, or describes recordings."""
+"""Looks for mistakes in a scene, a config, a model, recordings or a run. It trains nothing."""
 
 import argparse
+import contextlib
+import json
+import sys
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from jaxagents.config.flags import PLUGIN_HELP, add_flag
+from jaxagents.commands import looking
+from jaxagents.config.faults import load_or_list_faults
+from jaxagents.config.flags import FLAGS, PLUGIN_HELP
+from jaxagents.config.load import load_settings, with_seed
+from jaxagents.config.settings import RunSettings
 from jaxagents.errors import DemonstrationError, JaxAgentsError
+from jaxagents.findings.finding import Finding, warnings_among
+from jaxagents.findings.settings import setting_findings
 from jaxagents.log import logger
+
+_ENOUGH_STEPS = 1000  # With fewer, most rules are silent.
+
+
+class Outcome(NamedTuple):
+    findings: list[Finding]
+    fails: bool
+    behaviors: dict[str, Any] | None = None  # The portraits, if a scene or a run was looked at.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, help="A YAML config, an .onnx model, or a .demo file or a folder of them.")
+    parser.add_argument(
+        "file", nargs="?", type=Path, help="A YAML config, an .onnx model, a run's folder, or a .demo file or folder."
+    )
     parser.add_argument("--resolved", action="store_true", help="Prints the config with every default filled in.")
-    add_flag(parser, "float_image_order")
+    parser.add_argument("--auto", action="store_true", help="Judges the config as training with --auto would use it.")
+    parser.add_argument("--json", action="store_true", help="Prints the findings as JSON, and all else as errors are.")
     parser.add_argument("--plugin", action="append", help=PLUGIN_HELP)
+    looking.add_scene_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    suffix = args.file.suffix.lower()
-    if suffix in (".safetensors", ".pt"):
-        raise JaxAgentsError(f"{args.file} is a checkpoint, but check reads configs, .onnx models and .demo files.")
-    recordings, order = suffix == ".demo" or args.file.is_dir(), getattr(args, "float_image_order", None)
-    if args.resolved and (recordings or suffix == ".onnx"):
-        raise JaxAgentsError("--resolved is for configs, not for models or recordings.")
-    if suffix != ".onnx":
-        flags = {"float_image_order": order} if order else {}
-        _check_recordings(args.file, flags) if recordings else _check_config(args.file, flags, args.resolved)
-    elif order:
-        raise JaxAgentsError("--float-image-order is for recordings, not for models.")
-    else:
+    with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
+        outcome = _check(args)
+    if args.json:
+        from jaxagents.findings import ledger, portrait
+
+        print(
+            json.dumps(portrait.as_document(outcome.behaviors or {}) | ledger.as_document(outcome.findings), indent=2)
+        )
+    if outcome.fails:
+        sys.exit(1)
+
+
+def _check(args: argparse.Namespace) -> Outcome:
+    plays = looking.names_a_scene(args)
+    flags = looking.scene_flags(args)
+    kind = _kind_of(args.file)
+    _refuse_idle_options(args, kind, plays)
+    if args.auto:
+        flags["auto"] = True
+    if kind == "recordings":
+        _check_recordings(args.file, flags)
+        return Outcome([], fails=False)
+    if kind == "model":
         _check_model(args.file)
+        return _compare_model(args.file, flags) if plays else Outcome([], fails=False)
+    if plays:
+        return _check_scene(_settings_for_scene(args.file, kind, flags), flags, args.steps)
+    return _check_run(args.file) if kind == "run" else _check_config(args.file, flags, args.resolved)
 
 
-def _check_config(path: Path, flags: dict[str, str], resolved: bool) -> None:
-    from jaxagents.config.load import load_settings
+def _kind_of(path: Path | None) -> str:
+    if path is None:
+        return "config"
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        has_recordings = any(file.suffix.lower() == ".demo" for file in path.iterdir())
+        has_results = (path / "run_logs").is_dir() or (path / "configuration.yaml").is_file()
+        if not (has_recordings or has_results):
+            raise JaxAgentsError(f"{path} holds no .demo file, and is not a run's folder such as results/first.")
+        return "recordings" if has_recordings else "run"
+    if suffix in (".safetensors", ".pt"):
+        raise JaxAgentsError(f"{path} is a checkpoint, but check reads configs, .onnx models, .demo files and runs.")
+    return {".demo": "recordings", ".onnx": "model"}.get(suffix, "config")
+
+
+def _refuse_idle_options(args: argparse.Namespace, kind: str, plays: bool) -> None:
+    if args.file is None and not plays:
+        raise JaxAgentsError("Give a file or a run's folder to check, or a scene to play with --env or --editor.")
+    if args.resolved and (kind != "config" or plays or args.json):
+        raise JaxAgentsError("--resolved is for configs alone, not for models, recordings, runs, scenes or --json.")
+    if args.auto and kind != "config":
+        raise JaxAgentsError("--auto is for configs and scenes, not for models, recordings or runs.")
+    if kind == "recordings" and (plays or args.json):
+        raise JaxAgentsError("Recordings are checked alone, so leave out --env, --editor and --json.")
+    if args.steps and (kind == "model" or not plays):
+        raise JaxAgentsError("--steps is for playing a scene at random, with --env or --editor and without a model.")
+    if not plays:
+        idle = [FLAGS[key].spellings[0] for key in looking.scene_flags(args) if key != "float_image_order"]
+        if idle:
+            raise JaxAgentsError(f"{idle[0]} is for playing a scene, so it needs --env or --editor.")
+        if "float_image_order" in args and kind in ("model", "run"):
+            raise JaxAgentsError("--float-image-order is for recordings and scenes, not for models or runs.")
+
+
+def _check_config(path: Path, flags: dict[str, Any], resolved: bool) -> Outcome:
+    """A valid config passes, whatever this machine lacks and however odd its values are."""
     from jaxagents.config.yaml_file import dump_yaml
     from jaxagents.training.preflight import obstacles
 
-    settings = load_settings(path, flags)
+    settings = load_or_list_faults(path, flags)
     for obstacle in obstacles(settings):
         logger.warning(obstacle)
+    findings = [
+        finding
+        for key, entry in settings.entries.items()
+        for finding in setting_findings(key.removeprefix("behaviors."), entry)
+    ]
+    for finding in findings:
+        finding.announce()
     entries = ", ".join(f"{key} ({entry.trainer_type})" for key, entry in settings.entries.items())
     print(dump_yaml(settings.model_dump()) if resolved else f"{path} is valid. It sets: {entries or 'no behavior'}.")
+    return Outcome(findings, fails=False)
+
+
+def _settings_for_scene(path: Path | None, kind: str, flags: dict[str, Any]) -> RunSettings:
+    """Returns the settings that training would use."""
+    from jaxagents.results.folder import RunFolder
+    from jaxagents.training import sources
+
+    if path and kind == "run":  # The folder may be a download, so only the flags say how the scene is started.
+        saved = load_or_list_faults(RunFolder(path).configuration, {}).model_dump()
+        kept = {key: saved[key] for key in ("default_settings", "behaviors", "environment_parameters")}
+        return load_settings(kept, flags)
+    if path:
+        return load_or_list_faults(path, flags)
+    return load_settings(sources.usual_config(flags) or {"default_settings": {}}, flags)
+
+
+def _check_scene(settings: RunSettings, flags: dict[str, Any], steps: int | None) -> Outcome:
+    from jaxagents.drivers.host.inspection import inspect_scene
+
+    behaviors = inspect_scene(with_seed(settings), set(flags), steps)
+    findings = [finding for seen in behaviors.values() for finding in seen.findings]
+    looking.print_scene(behaviors)
+    portraits = {name: seen.portrait for name, seen in behaviors.items() if seen.portrait}
+    for name in behaviors:
+        if name not in portraits or portraits[name].watched_steps < _ENOUGH_STEPS:
+            logger.warning(f"Too few steps of {name} were seen to judge its scene. Ask for more with --steps.")
+    looking.print_findings(findings, "Found nothing wrong.")
+    return Outcome(findings, bool(warnings_among(findings)), portraits)
+
+
+def _check_run(path: Path) -> Outcome:
+    from jaxagents.report.stored_run import read_run
+    from jaxagents.report.verdict import verdict_on
+
+    stored = read_run(path)
+    print(f"{path}: {stored.state}")
+    for name in stored.curves:
+        print(f"{name}: {verdict_on(stored, name)}")
+    findings = stored.findings or []
+    print()
+    looking.print_findings(
+        findings, "The run recorded no findings." if stored.findings is None else "Found nothing wrong."
+    )
+    return Outcome(findings, bool(warnings_among(findings)), stored.portraits)
+
+
+def _compare_model(path: Path, flags: dict[str, Any]) -> Outcome:
+    """The model is for the behavior that it is named after. Failing that, it may be for any."""
+    from jaxagents.drivers.host.inspection import inspect_scene
+    from jaxagents.inference.trained_policy import TrainedPolicy
+
+    policy = TrainedPolicy(path)
+    behaviors = inspect_scene(
+        with_seed(load_settings({"default_settings": {"trainer_type": "auto"}}, flags)), set(flags), steps=1
+    )
+    candidates = [path.stem] if path.stem in behaviors else list(behaviors)
+    misfits = {name: policy.misfit(name, behaviors[name].spec) for name in candidates}
+    if fitting := [name for name, misfit in misfits.items() if not misfit]:
+        print(f"It fits the sensors and actions of {' and '.join(fitting)}.")
+        return Outcome([], fails=False)
+    findings = [Finding("model-mismatch", "warning", name, str(misfit)) for name, misfit in misfits.items()]
+    looking.print_findings(findings, "")
+    return Outcome(findings, fails=True)
 
 
 def _check_model(path: Path) -> None:
     from jaxagents.export.check import check_model
 
-    findings = check_model(path.read_bytes())
-    for finding in findings:
-        if not finding.fatal:
-            logger.warning(f"{path}: {finding.text}")
-    if faults := [finding.text for finding in findings if finding.fatal]:
+    flaws = check_model(path.read_bytes())
+    for flaw in flaws:
+        if not flaw.fatal:
+            logger.warning(f"{path}: {flaw.text}")
+    if faults := [flaw.text for flaw in flaws if flaw.fatal]:
         raise JaxAgentsError(f"{path} will not work in Unity. {' '.join(faults)}")
     print(f"{path} meets Unity's rules for loading a model.")
 
 
 def _check_recordings(path: Path, flags: dict[str, str]) -> None:
-    from jaxagents.config.load import load_settings
     from jaxagents.data.demonstrations import require_alike
     from jaxagents.env.unity.demo_reader import demo_files, read_demo
 

@@ -8,6 +8,12 @@ from jaxagents.errors import ConfigError
 from jaxagents.log import logger
 
 
+class SettingError(ConfigError):
+    """A fault in one setting. `place` is its file and line, and `block_place` those of the block that holds it."""
+
+    key = place = block_place = ""
+
+
 class Block(dict[str, Any]):
     """`path` is the block's dotted key, `place` its file and line, and `places` those of its keys."""
 
@@ -64,7 +70,11 @@ class Block(dict[str, Any]):
         return merged
 
     def error(self, key: str, text: str) -> ConfigError:
-        return ConfigError(self._message(key, text))
+        error = SettingError(self._message(key, text))
+        error.key = key
+        error.place = self.places.get(key, self.place)
+        error.block_place = self.place
+        return error
 
     def warn(self, key: str, text: str) -> None:
         logger.warning(self._message(key, text))

@@ -31,7 +31,7 @@ def load_settings(config: Config, flags: Mapping[str, Any] | None = None) -> Run
         if not auto:
             logger.warning(
                 "No config was given, so every behavior trains with PPO's default settings. With --auto it would "
-                "probably learn in fewer steps."
+                "probably learn in fewer steps, and 'jaxagents init' writes a config that suits the scene."
             )
         config = {"default_settings": {}}
     config = config.model_dump() if isinstance(config, RunSettings) else config

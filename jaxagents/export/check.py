@@ -31,32 +31,32 @@ _INPUT = re.compile(r"obs_\d+|action_masks|recurrent_in|epsilon")
 _VERSION_2_INPUT = re.compile(r"vector_observation|visual_observation_\d+|action_masks|epsilon")
 
 
-class Finding(NamedTuple):
+class Flaw(NamedTuple):
     """A fault that stops the model from working in Unity (`fatal`), or one that only limits it."""
 
     fatal: bool
     text: str
 
 
-def check_model(data: bytes) -> list[Finding]:
+def check_model(data: bytes) -> list[Flaw]:
     """Everything that Unity would object to in the serialised model."""
     try:
         model = onnx.load_model_from_string(data)
     except DecodeError:
         model = onnx.ModelProto()
     if not model.graph.node:
-        return [Finding(True, "This is not an ONNX model, or it is cut off. Export or copy it again.")]
+        return [Flaw(True, "This is not an ONNX model, or it is cut off. Export or copy it again.")]
     weights = {weight.name for weight in model.graph.initializer}
     inputs = [tensor for tensor in model.graph.input if tensor.name not in weights]
-    findings = list(dict.fromkeys([*_check_graph(model), *_check_input_types(inputs)]))
-    if any(finding.fatal for finding in findings):
-        return findings
+    flaws = list(dict.fromkeys([*_check_graph(model), *_check_input_types(inputs)]))
+    if any(flaw.fatal for flaw in flaws):
+        return flaws
     zeros = {tensor.name: np.zeros(_shape(tensor), np.float32) for tensor in inputs}
     try:
         outputs = run_session(open_session(data), zeros)
     except Exception as error:  # onnxruntime's errors share no narrower base.
-        return [*findings, Finding(True, f"It fails on all-zero inputs, which Unity feeds it on loading: {error}")]
-    return [*findings, *_check_signature(zeros, outputs)]
+        return [*flaws, Flaw(True, f"It fails on all-zero inputs, which Unity feeds it on loading: {error}")]
+    return [*flaws, *_check_signature(zeros, outputs)]
 
 
 def open_session(data: bytes, seed: int = 0) -> Any:
@@ -78,91 +78,91 @@ def _shape(tensor: onnx.ValueInfoProto) -> list[int]:
     return [dim.dim_value if dim.HasField("dim_value") else 1 for dim in tensor.type.tensor_type.shape.dim]
 
 
-def _check_graph(model: onnx.ModelProto) -> Iterator[Finding]:
+def _check_graph(model: onnx.ModelProto) -> Iterator[Flaw]:
     opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
     if opset not in OPSETS:
         later = f" (to {NEWEST_OPSET} from engine 2.6)" if opset > OPSETS[-1] else ""
-        yield Finding(False, f"Opset {opset} may not import: Unity documents {OPSETS[0]} to {OPSETS[-1]}{later}.")
+        yield Flaw(False, f"Opset {opset} may not import: Unity documents {OPSETS[0]} to {OPSETS[-1]}{later}.")
     if entities.is_marked({entry.key: entry.value for entry in model.metadata_props}):
-        yield Finding(False, "Its buffer sensors are for Unity's package 2.x. For a later one, export it again.")
+        yield Flaw(False, "Its buffer sensors are for Unity's package 2.x. For a later one, export it again.")
     if any(weight.data_location == onnx.TensorProto.EXTERNAL for weight in model.graph.initializer):
-        yield Finding(True, "Its weights lie in another file, so it cannot be checked. Save it as one file.")
+        yield Flaw(True, "Its weights lie in another file, so it cannot be checked. Save it as one file.")
     for node in model.graph.node:
         attributes = {attribute.name for attribute in node.attribute}
         if node.domain not in ("", "ai.onnx") or _REFUSED.fullmatch(node.op_type):
-            yield Finding(True, f"Unity cannot import the operator {node.op_type}.")
+            yield Flaw(True, f"Unity cannot import the operator {node.op_type}.")
         elif node.op_type not in SUPPORTED_OPERATORS:
-            yield Finding(False, f"The operator {node.op_type} is not among those known to import.")
+            yield Flaw(False, f"The operator {node.op_type} is not among those known to import.")
         elif node.op_type == "Constant" and "value" not in attributes:
-            yield Finding(True, "A Constant lacks the tensor attribute 'value', the only one that Unity reads.")
+            yield Flaw(True, "A Constant lacks the tensor attribute 'value', the only one that Unity reads.")
 
 
-def _check_input_types(inputs: list[onnx.ValueInfoProto]) -> Iterator[Finding]:
+def _check_input_types(inputs: list[onnx.ValueInfoProto]) -> Iterator[Flaw]:
     for tensor in inputs:
         dims = tensor.type.tensor_type.shape.dim
         if tensor.type.tensor_type.elem_type != onnx.TensorProto.FLOAT:
-            yield Finding(True, f"Input {tensor.name} is not float32, the only type that Unity feeds.")
+            yield Flaw(True, f"Input {tensor.name} is not float32, the only type that Unity feeds.")
         if not dims or dims[0].HasField("dim_value"):
-            yield Finding(True, f"Input {tensor.name} needs a symbolic first axis, for the number of agents.")
+            yield Flaw(True, f"Input {tensor.name} needs a symbolic first axis, for the number of agents.")
         if any(not dim.HasField("dim_value") for dim in dims[1:]):
-            yield Finding(True, f"Input {tensor.name} has a symbolic axis after the first, which Unity takes as 1.")
+            yield Flaw(True, f"Input {tensor.name} has a symbolic axis after the first, which Unity takes as 1.")
         if not all(0 <= size <= MAX_INPUT_VALUES for size in (*_shape(tensor), math.prod(_shape(tensor)))):
-            yield Finding(True, f"Input {tensor.name} has the impossible shape {_shape(tensor)}.")
+            yield Flaw(True, f"Input {tensor.name} has the impossible shape {_shape(tensor)}.")
 
 
-def _check_signature(inputs: Mapping[str, np.ndarray], outputs: Mapping[str, np.ndarray]) -> Iterator[Finding]:
+def _check_signature(inputs: Mapping[str, np.ndarray], outputs: Mapping[str, np.ndarray]) -> Iterator[Flaw]:
     constants = {}
     for name in ("version_number", "memory_size", "continuous_action_output_shape", "discrete_action_output_shape"):
         if name in outputs:
             constants[name] = float(np.sum(outputs[name]))
             if outputs[name].dtype != np.float32:
-                yield Finding(True, f"The constant {name} is {outputs[name].dtype}; Unity reads it as float32.")
+                yield Flaw(True, f"The constant {name} is {outputs[name].dtype}; Unity reads it as float32.")
     version, memory = constants.get("version_number"), constants.get("memory_size", -1)
     if version is None:
-        yield Finding(True, "It has no output version_number, so it is not an ML-Agents model.")
+        yield Flaw(True, "It has no output version_number, so it is not an ML-Agents model.")
         return
     if version not in (2, 3) or (version == 2 and memory > 0):
-        yield Finding(True, f"Unity rejects version_number {version:g}: it takes 3, or 2 without memory.")
+        yield Flaw(True, f"Unity rejects version_number {version:g}: it takes 3, or 2 without memory.")
     for name in inputs:
         if not (_VERSION_2_INPUT if version == 2 else _INPUT).fullmatch(name):
-            yield Finding(True, f"Unity cannot feed an input named {name}.")
+            yield Flaw(True, f"Unity cannot feed an input named {name}.")
     sensors = {name for name in inputs if name.startswith("obs_")}
     for name in sorted({f"obs_{index}" for index in range(max(len(sensors), version == 3))} - sensors):
-        yield Finding(False, f"It has no input {name}, so that sensor is ignored.")
+        yield Flaw(False, f"It has no input {name}, so that sensor is ignored.")
     if memory < 0:
-        yield Finding(False, "It has no output memory_size, so no memory is kept.")
+        yield Flaw(False, "It has no output memory_size, so no memory is kept.")
     if memory > 0:
         for name, tensors in (("recurrent_in", inputs), ("recurrent_out", outputs)):
             if name not in tensors or tensors[name].shape != (1, 1, memory):
-                yield Finding(True, f"With memory_size {memory:g} it needs {name} of shape [batch, 1, {memory:g}].")
+                yield Flaw(True, f"With memory_size {memory:g} it needs {name} of shape [batch, 1, {memory:g}].")
     yield from _check_actions(inputs, outputs, constants)
 
 
 def _check_actions(
     inputs: Mapping[str, np.ndarray], outputs: Mapping[str, np.ndarray], constants: Mapping[str, float]
-) -> Iterator[Finding]:
+) -> Iterator[Flaw]:
     kinds = [kind for kind in ("continuous", "discrete") if any(f"{kind}_actions" in name for name in outputs)]
     if not kinds:
         legacy = {"action", "action_output_shape", "is_continuous_control"} <= set(outputs)
-        yield Finding(not legacy, "It has neither continuous_actions nor discrete_actions among its outputs.")
+        yield Flaw(not legacy, "It has neither continuous_actions nor discrete_actions among its outputs.")
     for kind in kinds:
         name, sizes = f"{kind}_actions", f"{kind}_action_output_shape"
         if name not in outputs:
-            yield Finding(True, f"It has no output {name}, which Unity reads unless Deterministic Inference is on.")
+            yield Flaw(True, f"It has no output {name}, which Unity reads unless Deterministic Inference is on.")
         if f"deterministic_{name}" not in outputs:
-            yield Finding(False, f"It has no output deterministic_{name}: keep Deterministic Inference off.")
+            yield Flaw(False, f"It has no output deterministic_{name}: keep Deterministic Inference off.")
         if not constants.get(sizes):
-            yield Finding(True, f"Its output {sizes} is missing or zero, so those actions would stay zero.")
+            yield Flaw(True, f"Its output {sizes} is missing or zero, so those actions would stay zero.")
             continue
         width = constants[sizes] if kind == "continuous" else outputs[sizes].size
         for found in sorted({name, f"deterministic_{name}"} & set(outputs)):
             if (outputs[found].dtype.kind == "f") != (kind == "continuous") and constants["version_number"] == 3:
-                yield Finding(True, f"Output {found} is {outputs[found].dtype}, which Unity cannot read as {kind}.")
+                yield Flaw(True, f"Output {found} is {outputs[found].dtype}, which Unity cannot read as {kind}.")
             elif not np.isfinite(outputs[found]).all():
-                yield Finding(True, f"Output {found} is not finite, so the weights are probably damaged.")
+                yield Flaw(True, f"Output {found} is not finite, so the weights are probably damaged.")
             elif outputs[found].shape != (1, width) and constants["version_number"] == 3:
-                yield Finding(True, f"Output {found} does not have the {width:g} columns that {sizes} declares.")
+                yield Flaw(True, f"Output {found} does not have the {width:g} columns that {sizes} declares.")
         if kind == "discrete" and "action_masks" not in inputs:
-            yield Finding(False, "It has no input action_masks, so masks are ignored.")
+            yield Flaw(False, "It has no input action_masks, so masks are ignored.")
         elif kind == "discrete" and inputs["action_masks"].shape != (1, constants[sizes]):
-            yield Finding(True, f"Input action_masks needs one column for each of the {constants[sizes]:g} choices.")
+            yield Flaw(True, f"Input action_masks needs one column for each of the {constants[sizes]:g} choices.")

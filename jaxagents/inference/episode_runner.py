@@ -8,16 +8,20 @@ from typing import cast
 from jaxagents.config.block import suggestion
 from jaxagents.config.settings import RunSettings
 from jaxagents.env.recording import Recording
-from jaxagents.env.source import Lost, Reply, Report, Source, require_finite, split_team
-from jaxagents.errors import JaxAgentsError, UnityCommunicatorStoppedException
+from jaxagents.env.source import Report, Source, require_finite, split_team
+from jaxagents.errors import JaxAgentsError
 from jaxagents.inference.recorder import Recorder
+from jaxagents.inference.stepping import Stepper
 from jaxagents.inference.trained_policy import TrainedPolicy
 from jaxagents.log import logger
+from jaxagents.metrics.progress import ProgressRow
 from jaxagents.results.folder import LATEST, RunFolder
-from jaxagents.runtime.stop_request import StopRequest
 from jaxagents.specs import ActionTuple
-from jaxagents.training.curriculum import Curriculum
-from jaxagents.training.players import POLL_SECONDS, engine_message
+
+# An episode is suspected of never ending after so many decisions, or after fewer that took so many seconds.
+_VERY_LONG_EPISODE = 5000
+_LONG_EPISODE = 1000
+_LONG_SECONDS = 20.0
 
 
 class PolicyFiles:
@@ -63,29 +67,45 @@ class EpisodeRunner:
         self._players: dict[str, TrainedPolicy | None] = {}
         self._recorder: Recorder | None = None
         self._first_met = 0.0
-        self.stop = StopRequest()
+        self._has_had_enough = False
+        self._mentioned_endless = False
+        self._stepper = Stepper(self._progress, "episodes")
+        self.stop = self._stepper.stop
 
     def play(self, source: Source, settings: RunSettings, enough: Callable[[], bool] = lambda: False) -> None:
         """Plays until the episodes have ended, it is stopped, or `enough` says so after a step."""
-        curriculum = Curriculum(settings, [], announce=False)
-        try:
-            with self.stop:
-                while not (self.stop.made or (self._recorder and self._recorder.full)):
-                    self._require_behavior(source, settings.env_settings.timeout_wait)
-                    for event in source.poll(POLL_SECONDS):
-                        if isinstance(event, Lost):
-                            raise event.error
-                        if event.fresh:
-                            source.send(event.player, Reply({}, engine_message(settings), True, curriculum.describe()))
-                        else:
-                            source.send(event.player, Reply(self._act(source, event)))
-                            if enough():
-                                return
-        except UnityCommunicatorStoppedException as error:
-            logger.info(f"{error} Ending here.")
+
+        def is_over() -> bool:
+            self._require_behavior(source, settings.env_settings.timeout_wait)
+            return self._has_had_enough or bool(self._recorder and self._recorder.full)
+
+        def act(report: Report) -> dict[str, ActionTuple]:
+            actions = self._act(source, report)
+            self._has_had_enough = enough()
+            self._mention_endless_episodes()
+            return actions
+
+        self._stepper.run(source, settings, act, is_over)
 
     def recording(self) -> Recording | None:
         return self._recorder.recording() if self._recorder else None
+
+    def _progress(self) -> list[ProgressRow]:
+        if not self._recorder:
+            return []
+        return [ProgressRow(str(self.behavior), self._recorder.finished, self._episodes)]
+
+    def _mention_endless_episodes(self) -> None:
+        if self._mentioned_endless or not self._recorder:
+            return
+        longest = self._recorder.longest_open
+        if longest > (_LONG_EPISODE if self._stepper.seconds_played > _LONG_SECONDS else _VERY_LONG_EPISODE):
+            self._mentioned_endless = True
+            logger.warning(
+                f"An episode of {self.behavior} has lasted {longest:,} decisions, and {self._recorder.finished} of "
+                f"{self._episodes} have ended. If episodes never end, neither will this: set Max Step on the Agent. "
+                "Ctrl-C stops with those that have ended."
+            )
 
     def _follows(self, team: str) -> bool:
         return self.behavior in (team, split_team(team)[0])

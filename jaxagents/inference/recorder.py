@@ -28,6 +28,15 @@ class Recorder:
     def full(self) -> bool:
         return not (self._unbegun or self._open)
 
+    @property
+    def finished(self) -> int:
+        return len(self._finished)
+
+    @property
+    def longest_open(self) -> int:
+        """The decisions of the episode that began first, among those that have not ended."""
+        return len(next(iter(self._open.values()), ()))
+
     def end(self, agents: TerminalSteps, keys: Sequence[Hashable]) -> None:
         """Finishes episodes. It comes before `decide`, since an agent can end one and begin the next at once."""
         for row, key in enumerate(keys):

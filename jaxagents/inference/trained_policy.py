@@ -20,7 +20,7 @@ class TrainedPolicy:
 
     def __init__(self, path: Path, *, deterministic: bool = False, seed: int = 0) -> None:
         data = path.read_bytes() if path.suffix.lower() == ".onnx" else model_of(Checkpoint.read(path))
-        if faults := [finding.text for finding in check_model(data) if finding.fatal]:
+        if faults := [flaw.text for flaw in check_model(data) if flaw.fatal]:
             raise JaxAgentsError(f"{path} cannot be played. {' '.join(faults)}")
         self._path = path
         self._session = open_session(data, seed)
@@ -37,22 +37,34 @@ class TrainedPolicy:
             if self._prefix + name not in self._on_zeros:
                 raise JaxAgentsError(f"{path} is too old to have deterministic actions. Leave out --deterministic.")
 
-    def require_fit(self, name: str, spec: BehaviorSpec) -> None:
+    def misfit(self, name: str, spec: BehaviorSpec) -> str | None:
+        """Returns sentences on all the ways in which the model differs from a behavior, or None if it fits."""
         size, branches = (
             np.ravel(self._on_zeros.get(f"{kind}_action_output_shape", [])).astype(int).tolist()
             for kind in ("continuous", "discrete")
         )
+        sensors = spec.observation_specs
         pairs = {
-            "sensors": (self._sensors, [sensor.shape for sensor in spec.observation_specs]),
+            "sensors": (self._sensors, [sensor.shape for sensor in sensors]),
             "continuous actions": (sum(size), spec.action_spec.continuous_size),
             "discrete branches": (tuple(branches), spec.action_spec.discrete_branches),
         }
-        for what, (its, needed) in pairs.items():
-            if its != needed:
-                raise JaxAgentsError(
-                    f"{self._path} does not fit behavior {name!r}. Its {what}: {its}. The behavior's: {needed}. "
-                    "Use a policy that was trained on this scene."
-                )
+        differences = [
+            f"Its {what}: {its}. The behavior's: {needed}." for what, (its, needed) in pairs.items() if its != needed
+        ]
+        if not differences:
+            return None
+        if len(sensors) == len(self._sensors):
+            changed = [each.name for each, shape in zip(sensors, self._sensors, strict=True) if each.shape != shape]
+            differences += [f"Sensor {sensor!r} has another size." for sensor in changed if sensor]
+        return (
+            f"{self._path} does not fit behavior {name!r}. {' '.join(differences)} "
+            "Use a policy that was trained on this scene."
+        )
+
+    def require_fit(self, name: str, spec: BehaviorSpec) -> None:
+        if misfit := self.misfit(name, spec):
+            raise JaxAgentsError(misfit)
 
     def act(self, agents: DecisionSteps, keys: Sequence[Hashable] | None = None) -> ActionTuple:
         """Returns actions for `BaseEnv.set_actions`. By default, the `keys` are the agents' ids."""

@@ -10,6 +10,7 @@ from jaxagents.algos.learning import SKIPPED
 from jaxagents.env.unity.channels import StatsAggregationMethod
 from jaxagents.metrics.episode_sums import EpisodeSums
 from jaxagents.metrics.jsonl import JsonLinesSink
+from jaxagents.metrics.progress import Trend
 from jaxagents.metrics.sinks import ConsoleSink, FullSummary, GaugeSink, Sink
 from jaxagents.metrics.statistics import LENGTH, REWARD, Episodes, Statistic, Statistics
 from jaxagents.metrics.time_shares import shares_between
@@ -29,6 +30,7 @@ class BehaviorMetrics:
         extrinsic_strength: float | None,
     ) -> None:
         self.statistics = statistics
+        self.trend = Trend()
         self._behavior = behavior
         self._timers = timers
         self._seconds_at_last_summary = timers.seconds
@@ -64,6 +66,7 @@ class BehaviorMetrics:
     def record_episodes(self, episodes: Episodes, mate_reward: np.ndarray | int = 0) -> None:
         self.statistics.add(REWARD, episodes.reward, StatsAggregationMethod.HISTOGRAM)
         self.statistics.add(LENGTH, episodes.length)
+        self.trend.add((episodes.reward + episodes.group_reward).tolist())
         if self._extrinsic_strength is not None:
             total = episodes.reward + episodes.group_reward + mate_reward
             self.statistics.add("Policy/Extrinsic Reward", self._extrinsic_strength * total)

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxagents.errors import require_extra
-
 STEP = "step"
 
 
@@ -20,8 +18,7 @@ def as_table(summaries: Mapping[int, Mapping[str, float]]) -> dict[str, np.ndarr
 
 def plot(panels: Mapping[str, Iterable[tuple[str, np.ndarray, np.ndarray]]]) -> Any:
     """Draws a Matplotlib figure with a panel for each title. A curve is a label, steps, and values [runs, steps]."""
-    with require_extra("plot"):
-        from matplotlib import pyplot
+    from matplotlib import pyplot  # It is slow to import.
 
     figure, axes = pyplot.subplots(1, len(panels), figsize=(5 * len(panels), 3.5), squeeze=False, layout="constrained")
     for axis, (title, curves) in zip(axes[0], panels.items(), strict=True):

@@ -45,11 +45,17 @@ def read_summaries(folder: Path) -> dict[int, dict[str, float]]:
 
         return read_events(folder)
     summaries = {}
+    damaged = []
     for number, line in enumerate(path.read_bytes().splitlines(), start=1):
         if summary := _parse(path, line):
             summaries[summary[0]] = summary[1]
         elif line.strip():
-            logger.warning(f"Line {number} of {path} is not a whole summary, so it is skipped.")
+            damaged.append(number)
+    if len(damaged) > 1 and not summaries:
+        raise JaxAgentsError(f"{path} is damaged: none of its lines is a summary. Delete it to use the event files.")
+    if damaged:
+        others = f" So are {len(damaged) - 1:,} more." if len(damaged) > 1 else ""
+        logger.warning(f"Line {damaged[0]} of {path} is not a whole summary, so it is skipped.{others}")
     return summaries
 
 

@@ -30,6 +30,11 @@ class Timers:
         self._charge()
         return dict(self._seconds)
 
+    @property
+    def current(self) -> tuple[str, float]:
+        """The part that is being timed, or "", and for how long it has run without a break. Any thread may ask."""
+        return "".join(self._open[-1:]), time.perf_counter() - self._since
+
     def __call__(self, part: str) -> Self:
         """Times the `with` block that follows. A part inside another takes its time away from that."""
         self._charge()
@@ -55,7 +60,7 @@ class Timers:
         gauge = self._gauges.setdefault(name.replace("/", ".").replace(" ", ""), first)
         gauge.update(value=value, min=min(gauge["min"], value), max=max(gauge["max"], value), count=gauge["count"] + 1)
 
-    def tree(self) -> dict[str, Any]:
+    def tree(self, stop_reason: str | None = None) -> dict[str, Any]:
         seconds = self.seconds
         elapsed = self.elapsed
         return {
@@ -68,6 +73,7 @@ class Timers:
                 "python_version": sys.version,
                 "command_line_arguments": " ".join(sys.argv),
                 "jaxagents_version": __version__,
+                "stop_reason": stop_reason,
             },
             "total": elapsed,
             "count": 1,

@@ -18,6 +18,7 @@ LATEST = "checkpoint" + CHECKPOINT_SUFFIX
 BEST = "best" + CHECKPOINT_SUFFIX
 PREVIOUS_BEST = "best-previous"
 _INFERENCE = "inference"
+_LOCK_SECONDS = 0.2  # A report tries the lock for a moment, which must not turn a trainer away.
 _UNSAFE_IN_NAMES = re.compile(r'[\x00-\x1f<>:"/\\|?*%]|[. ]$|^(?=(?i:con|prn|aux|nul|com\d|lpt\d)(\.|$)).')
 
 
@@ -70,6 +71,18 @@ class RunFolder:
         return self.logs / "timers.json"
 
     @property
+    def findings(self) -> Path:
+        return self.logs / "findings.json"
+
+    @property
+    def scene(self) -> Path:
+        return self.logs / "scene.json"
+
+    @property
+    def log(self) -> Path:
+        return self.logs / "trainer.log"
+
+    @property
     def lock(self) -> Path:
         return self.logs / ".lock"
 
@@ -108,7 +121,7 @@ class RunFolder:
         """Keeps other trainers out. The system lifts the lock of one that was killed, whose scraps are cleared."""
         self.logs.mkdir(parents=True, exist_ok=True)
         try:
-            lock = filelock.FileLock(self.lock).acquire(timeout=0)
+            lock = filelock.FileLock(self.lock).acquire(timeout=_LOCK_SECONDS)
         except filelock.Timeout:
             raise FolderInUse(
                 f"Another trainer is writing to {self.path}. Stop it, or choose another --run-id. "
@@ -119,9 +132,23 @@ class RunFolder:
                 remove(path)
             yield
 
+    @property
+    def is_in_use(self) -> bool:
+        """Whether a trainer holds the lock. Where it cannot even be tried, as on a read-only disk, none does."""
+        if not self.lock.exists():
+            return False
+        try:
+            with filelock.FileLock(self.lock).acquire(timeout=0):
+                return False
+        except filelock.Timeout:
+            return True
+        except OSError:
+            return False
+
     def results(self) -> list[Path]:
         """Returns every file here that a run of ours or of ML-Agents wrote, apart from the players' logs."""
-        files = [self.configuration, self.status, self.timers, *self.earlier_configurations().values()]
+        files = [self.configuration, self.status, self.timers, self.findings, self.scene, self.log]
+        files += self.earlier_configurations().values()
         for folder in filter(Path.is_dir, self.path.glob("*")):
             pattern = rf"({re.escape(folder.name)}-\d+|checkpoint|last_replay_buffer)\.(onnx|pt|safetensors|hdf5)"
             pattern += r"|events\.out\.tfevents\..*"

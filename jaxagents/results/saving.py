@@ -102,7 +102,7 @@ def what_survives(folder: RunFolder, name: str, step: int) -> str:
 
 
 def _status(folder: RunFolder) -> dict[str, Any]:
-    """Derives the status from the files each time, so it cannot disagree with them. Nothing reads it back."""
+    """Derives the status from the files each time, so it cannot disagree with them. Only reports read it."""
     status: dict[str, Any] = {}
     lessons: list[tuple[str, Any]] = []
     for latest in sorted(folder.path.glob(f"*/{LATEST}")):

@@ -13,6 +13,8 @@ from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.config.settings import RunSettings
 from jaxagents.config.yaml_file import dump_yaml
 from jaxagents.data.demonstrations import load_demonstrations
+from jaxagents.findings.transitions import Transitions
+from jaxagents.findings.watch import Watch
 from jaxagents.log import logger
 from jaxagents.metrics.behavior_metrics import BehaviorMetrics
 from jaxagents.metrics.sinks import Sink
@@ -69,8 +71,9 @@ class Behavior:
     """Making one loads and checks, but writes nothing until `open`."""
 
     def __init__(
-        self, name: str, spec: BehaviorSpec, settings: BehaviorSettings, run: RunContext, *, has_agents: bool
+        self, name: str, spec: BehaviorSpec, settings: BehaviorSettings, run: RunContext, *, agents: int | None
     ) -> None:
+        """`agents` is None if no scene is played."""
         self.name = name
         self.spec = spec
         self.settings = settings
@@ -86,7 +89,7 @@ class Behavior:
         self.steps = StepCounter(settings, resumed.step if resumed else 0, inference=flags.inference)
         self._stop_if_on_target(notes.get(ON_TARGET))
         demonstrations = {}
-        if has_agents and self.steps.training:
+        if agents is not None and self.steps.training:
             demonstrations = load_demonstrations(name, spec, settings, run.settings.env_settings.float_image_order)
         self.learner = Learner(name, recipe, settings, start, demonstrations)
         self.pool = self._make_pool(resumed)
@@ -110,6 +113,18 @@ class Behavior:
             earlier_reward=resumed.reward if resumed else None,
             writes=run.cluster.leads and not flags.inference,
         )
+        self.watch: Watch | None = None
+        if agents is not None and self.steps.training and run.cluster.leads:
+            self.watch = Watch(
+                name,
+                spec,
+                settings,
+                agents=agents,
+                training=True,
+                untrained=not (resumed or settings.init_path or flags.initialize_from),
+                has_parameters=bool(run.settings.environment_parameters),
+                first_step=self.step,
+            )
         self.first_update: FirstUpdate | None = None
         self._warned_of_group_rewards = False
 
@@ -134,6 +149,11 @@ class Behavior:
     def ended_before_first_update(self) -> bool:
         """Whether it set out to train, and has taken no gradient step since."""
         return self.steps.trains_at(self.steps.first_step) and not self.first_update
+
+    @property
+    def steps_to_watch(self) -> int:
+        """The length of the stretch that `watch` wants now, or 0."""
+        return self.watch.wanted_steps(self.step) if self.watch and self.training else 0
 
     def learner_now(self) -> LearnerAtStep:
         return LearnerAtStep(self.learner.state, self.step, self.learner.gradient_steps)
@@ -171,7 +191,10 @@ class Behavior:
         self.metrics.record_episodes(episodes, mate_reward)
         returns = (episodes.reward + episodes.group_reward).tolist()
         self.learner.episode_length = self.learner.episode_length.added(episodes=len(returns))
-        mean = self.saver.add_returns(returns, played_by or self.learner_now(), self._run.curriculum.notes())
+        lessons = self._run.curriculum.notes()
+        mean = self.saver.add_returns(returns, played_by or self.learner_now(), lessons)
+        if self.watch and self.training:
+            self.watch.add_episodes(self.step, episodes, lessons)
         if self._stop_if_on_target(mean):
             logger.info(f"{self.name} has reached target_return, with a mean of {mean:.3f}, so it stops training.")
         if not self._warned_of_group_rewards and episodes.group_reward.any():
@@ -182,11 +205,18 @@ class Behavior:
                     "'trainer_type: poca' is made for groups."
                 )
 
+    def record_stretch(self, steps: Transitions) -> None:
+        """Takes the steps that `steps_to_watch` has asked for."""
+        assert self.watch
+        self.watch.add_steps(self.step, steps)
+
     def record_update(self, state: LearnerState, metrics: Mapping[str, Any], gradient_steps: int) -> None:
         """Takes the result of a round of learning."""
         values = {tag: float(value) for tag, value in metrics.items()}
         self.metrics.record_update(values)
         self.learner.accept(state, values, gradient_steps)
+        if gradient_steps and self.watch:
+            self.watch.evidence.add_update(values)
         if gradient_steps and not self.first_update:
             self.first_update = FirstUpdate(self.learner.gradient_steps, self._run.timers.seconds)
 

@@ -7,12 +7,11 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
-from jaxagents.config.behavior import BehaviorSettings
-from jaxagents.config.block import closest
 from jaxagents.config.settings import RunSettings
-from jaxagents.errors import ConfigError, JaxAgentsError, WriteError
+from jaxagents.errors import JaxAgentsError, WriteError
+from jaxagents.findings.finding import warnings_among
 from jaxagents.log import logger, silenced
-from jaxagents.metrics.progress import ProgressBars
+from jaxagents.metrics.progress import LiveConsole, ProgressRow
 from jaxagents.metrics.sinks import CallbackSink
 from jaxagents.metrics.statistics import Callback
 from jaxagents.metrics.time_shares import advice, shares_between
@@ -22,6 +21,7 @@ from jaxagents.results.checkpoint import checksum, to_arrays
 from jaxagents.results.folder import RunFolder
 from jaxagents.results.newest import SavedBehaviors
 from jaxagents.results.notes import LESSONS
+from jaxagents.results.run_log import RunLog
 from jaxagents.runtime.atomic import write_atomically
 from jaxagents.runtime.cluster import Cluster
 from jaxagents.runtime.data_parallel import DataParallel
@@ -34,9 +34,19 @@ from jaxagents.training.awaited import AwaitedBehaviors
 from jaxagents.training.behavior import Behavior, RunContext
 from jaxagents.training.budget import BufferDemand, require_room
 from jaxagents.training.curriculum import Curriculum
+from jaxagents.training.diagnosis import Diagnosis
+from jaxagents.training.entries import entry_for, quoted
 from jaxagents.training.held_folder import HeldFolder
 
 _FOLDER_CHECK_SECONDS = 1.0
+_NOTICEABLE_SECONDS = 1.0
+_SLOW_PARTS = {  # What the console says while one of the timers runs for long.
+    "environment": "Waiting for a player",
+    "setup": "Setting up the networks",
+    "learn": "Learning from the latest steps",
+    "meet": "Waiting for the other processes",
+    "checkpoint": "Saving",
+}
 
 
 class Session:
@@ -51,6 +61,7 @@ class Session:
         acting_devices: Sequence[Any] = (),
         *,
         seed_was_drawn: bool = False,
+        log: RunLog | None = None,
     ) -> None:
         self.settings = settings
         self.cluster = cluster or Cluster()
@@ -60,13 +71,16 @@ class Session:
         self.timers = Timers()
         self.stop = StopRequest()
         self.stop_reason: StopReason | None = None
+        self.diagnosis = Diagnosis()
+        self.last_report_time = time.monotonic()
         self._callbacks = CallbackSink([*registry.CALLBACKS.values(), *callbacks])
         self._seed_was_drawn = seed_was_drawn
         self._held = HeldFolder(settings)
         self._next_folder_check = 0.0
         self._demands: list[BufferDemand] = []
         self._writes_timers = False
-        self._bars = ProgressBars()
+        self._log = log
+        self._console = LiveConsole(self._progress_rows, self._awaited_now)
         self._cleanup = contextlib.ExitStack()
 
         resumes = settings.checkpoint_settings.resume
@@ -85,13 +99,14 @@ class Session:
         if self.cluster.leads and self.folder.logs.is_dir():
             self._held.claim()
         self._cleanup.enter_context(self.stop)
+        self._console.open()
         return self
 
     def __exit__(self, _kind: object, failure: BaseException | None, _traceback: object) -> None:
         self.stop.patient = True
         with self._cleanup:
             try:
-                self._bars.close()
+                self._console.close()
             finally:
                 self._save_all(failure)
         if not failure:
@@ -109,10 +124,7 @@ class Session:
         return bool(self.behaviors) and not trains and not self.settings.checkpoint_settings.inference
 
     def running(self, *, behaviors_can_appear_late: bool = False) -> bool:
-        """Returns whether to take another step. It also brings the progress bars up to date."""
-        inference = self.settings.checkpoint_settings.inference
-        for name, behavior in self.behaviors.items():
-            self._bars.show(name, behavior.step, None if inference else behavior.settings.max_steps)
+        """Returns whether to take another step."""
         if self.stop_reason:
             return False
         if self.stop.made or self._callbacks.asks_to_stop:
@@ -134,14 +146,15 @@ class Session:
             if saver.needs_attention:
                 with self.timers("checkpoint"):
                     saver.attend()
+        self.diagnosis.attend(self.folder)
 
     def name_missing_behaviors(self) -> None:
         """Warns of those that should have been trained and never appeared."""
         missing = self._awaited.missing(self.behaviors)
         if missing and self.behaviors and not self.settings.checkpoint_settings.inference:
             logger.warning(
-                f"Never seen in the scene, and so not trained: {_names(missing)}. The scene has: "
-                f"{_names(self.behaviors)}. Check each Behavior Name in Unity, and that its Behavior Type is Default. "
+                f"Never seen in the scene, and so not trained: {quoted(missing)}. The scene has: "
+                f"{quoted(self.behaviors)}. Check each Behavior Name in Unity, and that its Behavior Type is Default. "
                 "If one is gone for good, leave it out of the config, and move its folder out of the run's."
             )
 
@@ -162,8 +175,9 @@ class Session:
                 earlier_run.require_some_behavior(self.settings, scene)
             run = RunContext(self.settings, self.timers, self.curriculum, self.cluster, self._saved, unity_package)
             choices = {name: self._choose(name, spec, populations, scene) for name, spec in specs.items()}
+            agents = {name: population.agents for name, population in populations.items()}
             new = [
-                Behavior(name, spec, choices[name].settings, run, has_agents=name in populations)
+                Behavior(name, spec, choices[name].settings, run, agents=agents.get(name))
                 for name, spec in specs.items()
             ]
             for behavior in new:
@@ -178,13 +192,17 @@ class Session:
                 if self.cluster.leads:
                     behavior.open(self.folder, self._callbacks)
                 self.behaviors[behavior.name] = behavior
+                self.diagnosis.follow(behavior)
         for behavior in new:
             self._remark_on_start(behavior, on_device=on_device, has_agents=behavior.name in populations)
             choices[behavior.name].announce(behavior.name)
         return new
 
     def advise(self, *, in_process: bool) -> None:
-        """Says where the time has gone, and what would help. Until its first update is over, a run is compiling."""
+        """Recalls the run's warnings. Only if it has none, it says where the time has gone and what would help."""
+        if warnings_among(self.diagnosis.findings):
+            return self.diagnosis.remind(self.folder)
+        # Until its first update is over, a run is compiling.
         trained = {
             behavior: behavior.first_update.seconds
             for behavior in self.behaviors.values()
@@ -207,29 +225,31 @@ class Session:
 
     def _choose(self, name: str, spec: BehaviorSpec, populations: Mapping[str, Population], scene: list[str]) -> Choice:
         population = populations.get(name, Population())
-        return choose(name, self._settings_of(name, scene), spec, population, self.settings, self.cluster)
-
-    def _settings_of(self, name: str, scene: list[str]) -> BehaviorSettings:
-        listed = self.settings.behaviors
-        defaults = self.settings.default_settings
-        if name in listed:
-            return listed[name]
-        unmatched = [entry for entry in listed if entry not in scene]
-        sides = f"The scene has: {_names(scene)}. The config has: {_names(listed)}."
-        if close := closest(name, unmatched):
-            sides += f" Is {close!r} meant to be {name!r}?"
-        if defaults is None:
-            raise ConfigError(
-                f"The config has no entry for behavior {name!r}. {sides} Make the key under 'behaviors:' equal to the "
-                "Behavior Name in Unity, or add 'default_settings:'."
-            )
-        if unmatched:
-            logger.warning(f"Behavior {name!r} is not listed, so it uses default_settings. {sides}")
-        return defaults
+        return choose(name, entry_for(name, scene, self.settings), spec, population, self.settings, self.cluster)
 
     def _open_folder(self) -> None:
         self._held.open(seed_was_drawn=self._seed_was_drawn)
         self._writes_timers = not (self.settings.checkpoint_settings.inference and self.folder.timers.exists())
+        if self.settings.checkpoint_settings.resume:
+            self.diagnosis.resume(self.folder)
+        if self._log:
+            self._log.write_to(self.folder.log)
+
+    def _progress_rows(self) -> list[ProgressRow]:
+        """The console's thread calls this, so it only reads."""
+        inference = self.settings.checkpoint_settings.inference
+        return [
+            ProgressRow(each.name, each.step, None if inference else each.settings.max_steps, each.metrics.trend)
+            for each in list(self.behaviors.values())
+        ]
+
+    def _awaited_now(self) -> str | None:
+        part, seconds = self.timers.current
+        if not self.behaviors and part != "setup":
+            return "Waiting for the scene's first agents"
+        if part == "environment":  # Each poll is short, however long the players are silent.
+            seconds = time.monotonic() - self.last_report_time
+        return _SLOW_PARTS.get(part) if seconds > _NOTICEABLE_SECONDS else None
 
     def _restore_folder(self) -> None:
         self._next_folder_check = time.monotonic() + _FOLDER_CHECK_SECONDS
@@ -238,6 +258,8 @@ class Session:
         if self._held.run_id != flags.run_id:
             moved = flags.model_copy(update={"run_id": self._held.run_id})
             self.settings = self.settings.model_copy(update={"checkpoint_settings": moved})
+            if self._log:
+                self._log.write_to(self.folder.log)
 
     def _save_all(self, failure: BaseException | None) -> None:
         """One behavior's failure to save spares the others. Of all that goes wrong, the first is the error."""
@@ -245,6 +267,7 @@ class Session:
         saves: list[Callable[[], None]] = [
             functools.partial(self._save, behavior) for behavior in self.behaviors.values()
         ]
+        saves.append(functools.partial(self._conclude, failure))
         for write in [self._restore_folder, *saves, self._write_timers]:
             try:
                 write()
@@ -264,6 +287,9 @@ class Session:
         with self.timers("checkpoint"):
             behavior.saver.save()
 
+    def _conclude(self, failure: BaseException | None) -> None:
+        self.diagnosis.conclude(self.folder, over=not failure)
+
     def _with_what_survives(self, error: object) -> str:
         saving_behaviors = [behavior for behavior in self.behaviors.values() if behavior.saver.writes]
         accounts = [saving.what_survives(self.folder, each.name, each.step) for each in saving_behaviors]
@@ -271,7 +297,7 @@ class Session:
 
     def _write_timers(self) -> None:
         if self._writes_timers:
-            write_atomically(self.folder.timers, json.dumps(self.timers.tree(), indent=4).encode())
+            write_atomically(self.folder.timers, json.dumps(self.timers.tree(self.stop_reason), indent=4).encode())
 
     def _remark_on_start(self, behavior: Behavior, *, on_device: bool, has_agents: bool) -> None:
         name = behavior.name
@@ -304,7 +330,3 @@ class Session:
         if self.cluster.size > 1:
             fingerprint = checksum(to_arrays(behavior.learner.state))
             logger.info(f"{name} ends with state {fingerprint:08x}, which should be the same in every process.")
-
-
-def _names(names: Iterable[str]) -> str:
-    return ", ".join(map(repr, names)) or "none"

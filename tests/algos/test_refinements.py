@@ -9,7 +9,8 @@ import pytest
 import jaxagents
 from jaxagents import ConfigError
 from jaxagents.algos import PPO
-from jaxagents.algos.proximal import adapted_rate_factor, approximate_kl
+from jaxagents.algos.proximal import adapted_rate_factor, approximate_kl, clip_fraction
+from jaxagents.algos.returns import explained_variance
 from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.env import BuiltinEnvironment
 from jaxagents.env.source import Report
@@ -91,3 +92,16 @@ def test_a_users_own_settings_of_the_same_names_stay_theirs():
     algorithm, _, schedule = assemble("A", SPEC, BehaviorSettings(**entry("own", target_kl=-1, scale_returns=True)))
     assert (algorithm.target_kl, algorithm.refresh_advantages) == (-1, 7)
     assert algorithm.refinements == (True, None) and not schedule.refresh_advantages
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_diagnostics_match_their_definitions_and_ignore_padding(seed):
+    random = np.random.default_rng(seed)
+    valid = random.random((6, 9)) < 0.7
+    estimates, noise, log_ratio = np.where(valid, random.normal(0, 0.3, (3, 6, 9)), 1e4)
+    share = 1 - noise[valid].var() / (estimates + noise)[valid].var()
+    assert explained_variance(estimates, estimates + noise, valid) == pytest.approx(share, abs=1e-5)
+    assert np.isnan(explained_variance(estimates, np.ones((6, 9)), valid))
+    ratios = np.exp(log_ratio[valid])
+    clipped = clip_fraction(log_ratio[..., None], np.zeros((6, 9, 1)), valid, 0.2)
+    assert clipped == pytest.approx(np.mean((ratios < 0.8) | (ratios > 1.2)))

@@ -7,10 +7,10 @@ from tests.export.test_model import PLAIN_MODELS, exported
 
 
 def test_real_models_pass_and_only_the_old_one_warns(corpus):
-    findings = {path.stem: check_model(path.read_bytes()) for path in (corpus / "onnx").glob("*.onnx")}
-    old = findings.pop("lstm_hybrid_2021")
-    assert list(findings.values()) == [[]] * 7
-    assert len(old) == 2 and all(not finding.fatal and "Deterministic" in finding.text for finding in old)
+    flaws = {path.stem: check_model(path.read_bytes()) for path in (corpus / "onnx").glob("*.onnx")}
+    old = flaws.pop("lstm_hybrid_2021")
+    assert list(flaws.values()) == [[]] * 7
+    assert len(old) == 2 and all(not flaw.fatal and "Deterministic" in flaw.text for flaw in old)
 
 
 def named(items, name):
@@ -66,11 +66,11 @@ def with_dim(axis, **fields):
 def test_a_broken_model_gets_its_cause(change, fatal, words):
     model = exported(PLAIN_MODELS["hybrid"])
     change(model.graph)
-    findings = check_model(model.SerializeToString())
-    assert any(words in finding.text and finding.fatal == fatal for finding in findings), findings
-    assert any(finding.fatal for finding in findings) == fatal
+    flaws = check_model(model.SerializeToString())
+    assert any(words in flaw.text and flaw.fatal == fatal for flaw in flaws), flaws
+    assert any(flaw.fatal for flaw in flaws) == fatal
 
 
 def test_files_that_are_not_models():
     for data in (b"", b"behaviors: {}", exported(PLAIN_MODELS["discrete"]).SerializeToString()[:300]):
-        assert [(finding.fatal, "not an ONNX model" in finding.text) for finding in check_model(data)] == [(True, True)]
+        assert [(flaw.fatal, "not an ONNX model" in flaw.text) for flaw in check_model(data)] == [(True, True)]

@@ -17,6 +17,7 @@ from jaxagents.drivers.rounds import load_replay
 from jaxagents.env.source import split_team
 from jaxagents.env.task import Samplers, Scene
 from jaxagents.errors import UnityObservationException
+from jaxagents.findings.transitions import Transitions, joined
 from jaxagents.log import logger, silenced
 from jaxagents.metrics import statistics
 from jaxagents.metrics.statistics import Episodes
@@ -99,6 +100,7 @@ class _SingleRun:
         self._behavior = behavior
         self._scene = scene
         self._replay: ReplayState | None = None
+        self._watched: list[Transitions] = []
         if behavior.learner.update_schedule.save_replay_buffer and behavior.training:
             behavior.saver.include_replay(self._copy_replay)
 
@@ -125,6 +127,7 @@ class _SingleRun:
             self._behavior.record_update(state, iteration.metrics, int(iteration.trace.gradient_steps))
         if sound.all():
             self._record_rollout(iteration.trace, played_by)
+            self._watch(iteration.trace)
 
     def give_up(self, run: int, message: str) -> None:
         raise UnityObservationException(message)
@@ -134,6 +137,13 @@ class _SingleRun:
         change = curriculum.advance()
         return (self._scene.samplers(curriculum.describe()), change.reset) if change else None
 
+    def _watch(self, trace: Trace) -> None:
+        if wanted := self._behavior.steps_to_watch:
+            self._watched.append(trace.glimpse.transitions())
+            if sum(steps.size for steps in self._watched) >= wanted:
+                self._behavior.record_stretch(joined(self._watched))
+                self._watched = []
+
     def _copy_replay(self, path: Path) -> Callable[[], None]:
         """An error in mid-rollout has used up the replay, and then the earlier file stays."""
         if self._replay is None or self._replay.ring.filled.is_deleted():
@@ -141,25 +151,25 @@ class _SingleRun:
         return ring_to_replay(self._replay.ring, self._behavior.algorithm).saving(path)
 
     def _record_rollout(self, trace: Trace, played_by: LearnerAtStep) -> None:
-        """Counts a rollout in stretches that end where a summary is due, so that each shows its own episodes."""
+        """Counts a rollout in parts that end where a summary is due, so that each shows its own episodes."""
         behavior = self._behavior
         every = behavior.settings.summary_freq
         steps = behavior.step + np.cumsum(trace.valid.sum(axis=1), dtype=np.int64)
         summary_is_due = np.diff(steps // every, prepend=behavior.step // every)
         bounds = sorted({0, *(np.flatnonzero(summary_is_due) + 1).tolist(), len(steps)})
         for start, end in itertools.pairwise(bounds):
-            self._record_stretch(trace, slice(start, end), played_by)
+            self._record_rows(trace, slice(start, end), played_by)
             behavior.advance(int(steps[end - 1]) - behavior.step)
 
-    def _record_stretch(self, trace: Trace, stretch: slice, played_by: LearnerAtStep) -> None:
+    def _record_rows(self, trace: Trace, rows: slice, played_by: LearnerAtStep) -> None:
         metrics = self._behavior.metrics
-        valid = np.asarray(trace.valid[stretch])
-        ended = np.asarray(trace.ended[stretch])
-        episodes = Episodes(*(total[stretch][ended] for total in trace.totals))
+        valid = np.asarray(trace.valid[rows])
+        ended = np.asarray(trace.ended[rows])
+        episodes = Episodes(*(total[rows][ended] for total in trace.totals))
         self._behavior.record_episodes(episodes, played_by=played_by)
-        metrics.statistics.add(statistics.ENTROPY, trace.entropy[stretch][valid])
+        metrics.statistics.add(statistics.ENTROPY, trace.entropy[rows][valid])
         if trace.rewards is not None and valid.any():
             _, agents = np.nonzero(valid)
-            begins = np.asarray(trace.totals.length[stretch] == 1)
-            metrics.record_stream_rewards(agents, trace.rewards[stretch][valid], begins[valid], ended[valid])
+            begins = np.asarray(trace.totals.length[rows] == 1)
+            metrics.record_stream_rewards(agents, trace.rewards[rows][valid], begins[valid], ended[valid])
             metrics.statistics.merge(metrics.statistics.take_local())

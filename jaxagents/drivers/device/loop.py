@@ -79,13 +79,14 @@ def run_rollouts(program: Any, runs: Runs, rollout: RolloutState, timers: Timers
 
 
 def _iterate(program: Any, runs: Runs, rollout: RolloutState) -> Iteration:
-    """Returns the trace and the metrics in NumPy, and leaves the rest on the device."""
+    """Returns the trace and the metrics in NumPy, and leaves the glimpse and the rest on the device."""
     state, *given = runs.inputs(program.rows)
     if not runs.learning:
         rollout, trace = call(program.watch, state.policy, rollout)
         return Iteration(state, rollout, jax.device_get(trace), {})
-    state, rollout, *results = call_donating(program.iterate, state, rollout, *given)
-    return Iteration(state, rollout, *jax.device_get(results))
+    state, rollout, trace, metrics = call_donating(program.iterate, state, rollout, *given)
+    fetched, metrics = jax.device_get((trace._replace(glimpse=None), metrics))
+    return Iteration(state, rollout, fetched._replace(glimpse=trace.glimpse), metrics)
 
 
 class _SpoiledRollouts:

@@ -13,11 +13,12 @@ from jaxagents.algos.batch import Batch, Outcomes
 from jaxagents.algos.learning import LearnerState, Metrics
 from jaxagents.algos.overrides import call_act
 from jaxagents.data.endings import ending_flags
+from jaxagents.drivers.device.glimpse import Glimpse
 from jaxagents.env.task import Samplers, Scene, SceneState
 from jaxagents.metrics.statistics import Episodes
 from jaxagents.nets.actor import Policy, blank_memory
 from jaxagents.runtime.data_parallel import DataParallel
-from jaxagents.specs import Array
+from jaxagents.specs import ActionTuple, Array
 from jaxagents.training.update_schedule import UpdateSchedule
 
 
@@ -42,6 +43,7 @@ class Trace(NamedTuple):
     finite: Any = None  # [sensors + 2, B]: each agent's observations throughout, its rewards and its group rewards.
     rewards: Any = None  # [T, B, K], if there are other streams than the scene's.
     gradient_steps: Any = 0  # One number.
+    glimpse: Any = None
 
 
 class Iteration(NamedTuple):
@@ -123,7 +125,7 @@ class DeviceProgram(abc.ABC):
 
     def play(self, policy: Policy, rollout: RolloutState, progress: Any = 1.0) -> tuple[RolloutState, Batch, Trace]:
         """Plays one rollout. The batch holds the actor's memory from before every row, [T, B, M]."""
-        after, (batch, trace) = jax.lax.scan(
+        after, (batch, trace, env_action) = jax.lax.scan(
             lambda rollout, _: self._step(policy, rollout, progress),
             rollout._replace(replay=None),
             length=self.shape[0],
@@ -132,14 +134,17 @@ class DeviceProgram(abc.ABC):
         sensors = zip(batch.obs, outcomes.next_obs, strict=True)
         finite = [_all_finite(obs) & _all_finite(next_obs) for obs, next_obs in sensors]
         finite += [_all_finite(outcomes.reward), _all_finite(outcomes.group_reward)]
-        return after._replace(replay=rollout.replay), batch, trace._replace(finite=jnp.stack(finite))
+        glimpse = Glimpse.of(batch, env_action, trace.entropy, trace.totals.length)
+        return after._replace(replay=rollout.replay), batch, trace._replace(finite=jnp.stack(finite), glimpse=glimpse)
 
     def watch(self, policy: Policy, rollout: RolloutState) -> tuple[RolloutState, Trace]:
         """Plays one rollout that nothing is learnt from."""
         rollout, _, trace = self.play(policy, rollout)
-        return rollout, trace
+        return rollout, trace._replace(glimpse=None)
 
-    def _step(self, policy: Policy, rollout: RolloutState, progress: Any) -> tuple[RolloutState, tuple[Batch, Trace]]:
+    def _step(
+        self, policy: Policy, rollout: RolloutState, progress: Any
+    ) -> tuple[RolloutState, tuple[Batch, Trace, ActionTuple]]:
         name = self.behavior
         key, act_key = jax.random.split(rollout.key)
         obs, action_mask = self.scene.observe(rollout.scene)[name]
@@ -165,7 +170,7 @@ class DeviceProgram(abc.ABC):
         batch = Batch(obs, action_mask, decision.action, decision.log_prob, valid, followed, first=first, memory=memory)
         open_totals = jax.tree.map(lambda total: jnp.where(ended, 0, total), totals)
         rollout = RolloutState(scene, open_totals, key, decision.memory, rollout.critic_memory)
-        return rollout, (batch, Trace(valid, ended, totals, decision.entropy))
+        return rollout, (batch, Trace(valid, ended, totals, decision.entropy), decision.env_action)
 
 
 def _all_finite(values: Array) -> jax.Array:

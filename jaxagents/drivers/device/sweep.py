@@ -48,7 +48,8 @@ class SweepProgram:
         self, state: LearnerState, rollout: RolloutState, coefficients: Any, demonstrations: Any, progress: Any
     ) -> Iteration:
         def one(program: DeviceProgram, state: Any, rollout: Any, coefficients: Any, progress: Any) -> Iteration:
-            return program.iterate(state, rollout, coefficients, demonstrations, progress)
+            iteration = program.iterate(state, rollout, coefficients, demonstrations, progress)
+            return iteration._replace(trace=iteration.trace._replace(glimpse=None))
 
         return self._map(one, state, rollout, coefficients, progress)
 

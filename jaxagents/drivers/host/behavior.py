@@ -15,6 +15,7 @@ from jaxagents.drivers.host.off_policy import ReplayLearning
 from jaxagents.drivers.host.on_policy import OnPolicyLearning
 from jaxagents.drivers.host.peers import Peers
 from jaxagents.drivers.host.quarantine import Quarantine, sound_part
+from jaxagents.findings.transitions import ReportLog
 from jaxagents.log import logger
 from jaxagents.metrics import statistics
 from jaxagents.metrics.statistics import Episodes
@@ -74,6 +75,7 @@ class HostBehavior:
         # Under --no-graphics-monitor player 0 renders, so player 1 is watched too.
         watched = (0, 1) if engine.no_graphics or engine.no_graphics_monitor else ()
         self._cameras = {player: CameraWatch(behavior.name, behavior.spec) for player in watched}
+        self._watched = ReportLog()
         self._warned_of_vanishing = False
         self._visits: list[Visit] = []
         self._rows_elsewhere = 0
@@ -149,6 +151,7 @@ class HostBehavior:
         self.quarantine.drop(player)
         self._collector.drop(player)
         self._opponents.drop(player)
+        self._watched.drop(player)
 
     @property
     def _closed_rows(self) -> int:
@@ -166,11 +169,22 @@ class HostBehavior:
         endings = collector.record(report, choice)
         if endings or self.behavior.pool:
             self._visits.append(Visit(self._cluster.number(report.player), report.team, report.turn, endings))
+        if learns and (wanted := self.behavior.steps_to_watch):
+            self._watch(report, choice, wanted)
         if choice and learns:
             entropy = choice[1].entropy
             self.behavior.metrics.statistics.add_local(statistics.ENTROPY, entropy[np.isfinite(entropy)])
             if report.player in self._cameras:
                 self._cameras[report.player].record(report.decisions)
+
+    def _watch(self, report: TeamReport, choice: tuple[np.ndarray, Decision] | None, wanted: int) -> None:
+        action = choice[1].env_action if choice else None
+        entropy = choice[1].entropy if choice else None
+        if report.spoiled and any(agents.any() for agents in report.spoiled):
+            self._watched.drop(report.player)  # Some agents are missing, and their next sightings must not pair up.
+        self._watched.record(report.side, report.decisions, report.terminals, action, entropy)
+        if self._watched.rows >= wanted and (steps := self._watched.take()):
+            self.behavior.record_stretch(steps)
 
     def _set_aside(self, collector: Collector, report: TeamReport, choice: Any) -> tuple[TeamReport, Any]:
         """Forgets the spoiled agents. One whose new episode is spoiled may have ended a sound one, which is kept."""

@@ -100,6 +100,8 @@ class HostDriver:
         with self._timers("environment"):
             events = self._source.poll(timeout)
         reports = [event for event in events if isinstance(event, Report)]
+        if reports:
+            self._session.last_report_time = time.monotonic()
         new_teams = {
             team: Arrival.of(team, self._source.behavior_specs[team], steps, self._players)
             for report in reports

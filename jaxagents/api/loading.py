@@ -1,0 +1,50 @@
+"""Opening a run again from its folder."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from jaxagents.api.evaluation import Evaluation, evaluate
+from jaxagents.api.results import Run
+from jaxagents.api.training import resume_folder
+from jaxagents.config.load import load_settings
+from jaxagents.log import silenced
+from jaxagents.report.stored_run import read_run
+from jaxagents.results import configuration
+from jaxagents.results.folder import RunFolder
+
+
+def load_run(folder: str | os.PathLike[str], env: Any = None) -> Run:
+    """Returns the `Run` of a folder that jaxagents or ML-Agents wrote, which may still be training.
+
+    Args:
+        folder: Such as `results/first`.
+        env: As for `learn`. `resume` and `evaluate` play it. Without one, they play what `--resume` would: a built-in
+            task or a Gymnasium id that the folder names, and otherwise the Editor.
+    """
+    path = Path(folder).expanduser()
+    stored = read_run(path)
+    place = {"results_dir": str(path.resolve().parent), "run_id": path.resolve().name, "resume": True}
+
+    def play(**options: Any) -> Evaluation:
+        scene = options.pop("env", env)
+        if scene is None:
+            with silenced():
+                saved = configuration.saved_config(place, env_given=False)
+                scene = load_settings(
+                    {"env_settings": saved.child("env_settings")} if saved else {}
+                ).env_settings.env_path
+        return evaluate(path, scene, **options)
+
+    models = {name: RunFolder(path).model(name) for name in stored.steps}
+    return Run(
+        folder=path,
+        steps=stored.steps,
+        models={name: model for name, model in models.items() if model.is_file()},
+        stop_reason=stored.stop_reason,
+        findings=stored.findings or [],
+        _actors={},
+        _watching=False,
+        _resume=lambda more: resume_folder(env, place, list(stored.steps), more),
+        _evaluate=play,
+    )

@@ -1,0 +1,176 @@
+"""All that is remembered of one behavior for the rules. Its size does not grow with the run."""
+
+import collections
+import math
+import statistics
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxagents.findings.progress import Period, ReturnHistory
+from jaxagents.findings.transitions import Transitions, has_values
+from jaxagents.metrics.statistics import Episodes
+from jaxagents.specs import BehaviorSpec, ObservationSpec
+
+INSTANT = 3  # An episode of at most so many decisions has ended at once.
+RECENT_UPDATES = 8
+_LARGEST_REWARDS = 3
+_MOST_QUANTILE_ROWS = 1024
+_FIRST_EPISODES = 30
+
+
+class Range:
+    """The count, the extremes and the mean of some numbers."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.lowest = math.inf
+        self.highest = -math.inf
+        self._total = 0.0
+
+    def add(self, values: np.ndarray) -> None:
+        if numbers := values.tolist():  # There are mostly only a few, for which NumPy is slower.
+            self.count += len(numbers)
+            self.lowest = min(self.lowest, *numbers)
+            self.highest = max(self.highest, *numbers)
+            self._total += sum(numbers)
+
+    @property
+    def mean(self) -> float:
+        return self._total / self.count
+
+    @property
+    def peak(self) -> float:
+        """The largest magnitude, or 0 if there are no numbers."""
+        return max(-self.lowest, self.highest, 0)
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether all are equal, but for the rounding of a long sum."""
+        return bool(self.count) and self.highest - self.lowest <= 1e-4 * self.peak
+
+
+class SensorEvidence:
+    """The statistics [V] of each column of a sensor's digest."""
+
+    def __init__(self, name: str, spec: ObservationSpec) -> None:
+        self.name = name
+        self.spec = spec
+        width = spec.shape[0] if has_values(spec) else 2
+        self.lowest = np.full(width, np.inf)
+        self.highest = np.full(width, -np.inf)
+        # Of the latest steps: the range that holds 98% of them, and whether over half have one and the same value.
+        self.usual_low = np.zeros(width)
+        self.usual_high = np.zeros(width)
+        self.rests = np.ones(width, bool)
+        self.normalizer_deviation: np.ndarray | None = None
+
+    def add(self, obs: np.ndarray, next_obs: np.ndarray) -> None:
+        self.lowest = np.minimum.reduce([self.lowest, obs.min(axis=0), next_obs.min(axis=0)])
+        self.highest = np.maximum.reduce([self.highest, obs.max(axis=0), next_obs.max(axis=0)])
+        ordered = np.sort(obs[:: math.ceil(len(obs) / _MOST_QUANTILE_ROWS)], axis=0).astype(np.float64)
+        count = len(ordered)
+        self.usual_low = ordered[count // 100]
+        self.usual_high = ordered[-1 - count // 100]
+        self.rests = (ordered == ordered[count // 2]).mean(axis=0) >= 0.5
+
+    @property
+    def constant(self) -> np.ndarray:
+        return self.lowest == self.highest
+
+
+class Stretch(NamedTuple):
+    """How some consecutive steps went."""
+
+    entropy: float
+    step_reward: float  # The mean reward of the steps that did not end an episode.
+    endings: int  # Those by EndEpisode, and not by Max Step.
+    ending_reward: float  # Their mean.
+    paid_endings: int  # Those with a positive reward.
+
+    @classmethod
+    def of(cls, steps: Transitions) -> "Stretch":
+        last_rewards = steps.reward[steps.terminated]
+        return cls(
+            entropy=float(steps.entropy.mean()),
+            step_reward=_mean_or_zero(steps.reward[~steps.terminated]),
+            endings=len(last_rewards),
+            ending_reward=_mean_or_zero(last_rewards),
+            paid_endings=int((last_rewards > 0).sum()),
+        )
+
+
+class Evidence:
+    """It is told of every episode and every update, but of only some stretches of steps."""
+
+    def __init__(self, spec: BehaviorSpec, first_step: int = 0) -> None:
+        self.spec = spec
+        self.sensors = list(map(SensorEvidence, sensor_names(spec), spec.observation_specs))
+        self.rewards = Range()  # Its count is that of the steps that were watched.
+        self.largest_rewards = np.zeros(_LARGEST_REWARDS)  # Their magnitudes, in rising order.
+        self.first_stretch: Stretch | None = None
+        self.latest_stretch: Stretch | None = None
+        self.latest_steps: Transitions | None = None
+
+        self.returns = Range()
+        self.lengths = Range()
+        self.instant_returns = Range()
+        self.history = ReturnHistory(first_step)
+        self._first_episodes: list[tuple[float, float, int]] = []
+
+        self.updates = 0
+        self._recent_updates: collections.deque[Mapping[str, float]] = collections.deque(maxlen=RECENT_UPDATES)
+
+    def add_steps(self, steps: Transitions) -> None:
+        for sensor, obs, next_obs in zip(self.sensors, steps.obs, steps.next_obs, strict=True):
+            sensor.add(obs, next_obs)
+        self.rewards.add(steps.reward)
+        self.largest_rewards = np.sort(np.append(self.largest_rewards, np.abs(steps.reward)))[-_LARGEST_REWARDS:]
+        self.latest_steps = steps
+        self.latest_stretch = Stretch.of(steps)
+        self.first_stretch = self.first_stretch or self.latest_stretch
+
+    def add_episodes(self, step: int, episodes: Episodes) -> None:
+        lengths = np.asarray(episodes.length)
+        returns = np.add(episodes.reward, episodes.group_reward, dtype=np.float64)
+        if not len(returns):
+            return
+        self.returns.add(returns)
+        self.lengths.add(lengths)
+        self.instant_returns.add(returns[lengths <= INSTANT])
+        self.history.add(step, returns, lengths)
+        if len(self._first_episodes) < _FIRST_EPISODES:
+            self._first_episodes += [(each, length, step) for each, length in zip(returns, lengths, strict=True)]
+
+    def add_update(self, metrics: Mapping[str, float]) -> None:
+        self.updates += 1
+        self._recent_updates.append(metrics)
+
+    def start_lesson(self, step: int) -> None:
+        """Returns from other lessons do not compare."""
+        self.history = ReturnHistory(step)
+        self._first_episodes = []
+
+    @property
+    def start(self) -> Period | None:
+        """The first episodes, once there are enough of them."""
+        if len(self._first_episodes) < _FIRST_EPISODES:
+            return None
+        returns, lengths, steps = np.transpose(self._first_episodes)
+        return Period(len(returns), float(returns.mean()), float(returns.var()), float(lengths.mean()), int(steps[-1]))
+
+    def recent(self, tag: str) -> float | None:
+        """Returns a metric's median over the latest updates, or None if too few of them have it."""
+        values = [metrics[tag] for metrics in self._recent_updates if math.isfinite(metrics.get(tag, math.nan))]
+        return statistics.median(values) if len(values) >= RECENT_UPDATES // 2 else None
+
+
+def sensor_names(spec: BehaviorSpec) -> list[str]:
+    """Returns a different name for each sensor: its own if that will do, and otherwise one with its position."""
+    names = [sensor.name for sensor in spec.observation_specs]
+    return [name if name and names.count(name) == 1 else f"{name}#{index}" for index, name in enumerate(names)]
+
+
+def _mean_or_zero(values: np.ndarray) -> float:
+    return float(values.mean(dtype=np.float64)) if len(values) else 0.0

@@ -1,0 +1,91 @@
+"""When one behavior's steps are watched, and when the rules read what has been seen."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxagents.config.behavior import BehaviorSettings
+from jaxagents.findings.case import Case
+from jaxagents.findings.dependence import dependence_on_actions
+from jaxagents.findings.episodes import episode_findings
+from jaxagents.findings.evidence import Evidence
+from jaxagents.findings.finding import Finding, warnings_among
+from jaxagents.findings.learning import learning_findings
+from jaxagents.findings.observations import observation_findings
+from jaxagents.findings.rewards import reward_findings
+from jaxagents.findings.settings import setting_findings
+from jaxagents.findings.transitions import Transitions
+from jaxagents.metrics.statistics import Episodes
+from jaxagents.specs import BehaviorSpec
+
+FIRST_STRETCH = 4096
+_LATER_STRETCH = 1024
+_DECISIONS_IN_A_STRETCH = 8  # Of each agent, if that is more.
+_LONGEST_STRETCH = 16_384
+_SHORTEST_GAP = 3000  # Between two stretches. Later it is a share of the steps so far, so the cost soon vanishes.
+_GAP_SHARE = 0.125
+_FEWEST_RANDOM_STEPS = 512
+_STEPS_WITHOUT_GAP = 8192
+
+
+class Watch:
+    """A driver gives it a stretch of `wanted_steps` whenever that is not 0, and all episodes and updates."""
+
+    def __init__(
+        self,
+        behavior: str,
+        spec: BehaviorSpec,
+        settings: BehaviorSettings,
+        *,
+        agents: int,
+        training: bool,
+        untrained: bool,
+        has_parameters: bool,
+        first_step: int = 0,
+    ) -> None:
+        self.evidence = Evidence(spec, first_step)
+        self._case = Case(behavior, settings, self.evidence, 0, agents, None, training, untrained, has_parameters)
+        self._first_step = first_step
+        self._next_stretch = first_step
+        self._lessons: Mapping[str, Any] | None = None
+
+    def wanted_steps(self, step: int) -> int:
+        """Returns the length of the stretch that is due at this step, or 0 if none is."""
+        if step < self._next_stretch:
+            return 0
+        usual = _LATER_STRETCH
+        if not self.evidence.first_stretch:  # It ends with the first update, so that its actions are still random.
+            usual = _FEWEST_RANDOM_STEPS if self.evidence.updates else FIRST_STRETCH
+        return min(max(usual, _DECISIONS_IN_A_STRETCH * self._case.agents), _LONGEST_STRETCH)
+
+    def add_steps(self, step: int, steps: Transitions) -> None:
+        """Takes a stretch that ends at `step`."""
+        evidence = self.evidence
+        if not evidence.first_stretch and self._case.untrained:
+            self._case = self._case._replace(dependence=dependence_on_actions(evidence.spec, steps))
+        evidence.add_steps(steps)
+        could_miss_first_reward = not evidence.rewards.peak and not evidence.returns.count
+        if evidence.rewards.count >= _STEPS_WITHOUT_GAP and not could_miss_first_reward:
+            self._next_stretch = step + max(_SHORTEST_GAP, int(_GAP_SHARE * (step - self._first_step)))
+
+    def add_episodes(self, step: int, episodes: Episodes, lessons: Mapping[str, Any]) -> None:
+        if self._lessons is not None and lessons != self._lessons:
+            self.evidence.start_lesson(step)
+            self._case = self._case._replace(untrained=False)
+        self._lessons = lessons
+        self.evidence.add_episodes(step, episodes)
+
+    def findings(self, step: int, deviations: Sequence[Any] = (), *, over: bool = False) -> list[Finding]:
+        """Applies every rule. `deviations` are what the normaliser divides each sensor by, or None."""
+        for sensor, deviation in zip(self.evidence.sensors, deviations, strict=False):
+            sensor.normalizer_deviation = None if deviation is None else np.asarray(deviation)
+        case = self._case._replace(steps=step - self._first_step, over=over)
+        found = [
+            *setting_findings(case.behavior, case.settings),
+            *observation_findings(case),
+            *reward_findings(case),
+            *episode_findings(case),
+        ]
+        causes = [finding for finding in warnings_among(found) if finding.kind != "observation-constant"]
+        return [*found, *learning_findings(case, explained=bool(causes))]

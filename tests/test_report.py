@@ -144,3 +144,18 @@ def test_a_run_reopens_with_all_that_it_could_do(capsys):
     main(["check", str(run.folder)])
     assert "It ran to max_steps" in capsys.readouterr().out
     assert again.resume(600).steps["Basic"] >= run.steps["Basic"] + 600
+
+
+def test_seeds_of_samplers_do_not_tell_runs_apart_and_old_settings_are_judged(capsys):
+    for seed in (1, 2):
+        folder = stored(f"s{seed}", RISE)
+        mass = {"sampler_type": "uniform", "sampler_parameters": {"min_value": 1, "max_value": 2, "seed": seed}}
+        config = {
+            "behaviors": {"A": {"hyperparameters": {"learning_rate": 0.3}}},
+            "environment_parameters": {"m": mass},
+        }
+        (folder / "configuration.yaml").write_text(dump_yaml(config))
+    assert len(ranked_groups(read_runs([Path("results")]), "A")) == 1
+    with pytest.raises(SystemExit, match="1"):
+        main(["check", str(folder)])
+    assert "learning_rate is 0.3" in capsys.readouterr().out

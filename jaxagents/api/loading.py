@@ -6,12 +6,15 @@ from typing import Any
 
 from jaxagents.api.evaluation import Evaluation, evaluate
 from jaxagents.api.results import Run
-from jaxagents.api.training import resume_folder
+from jaxagents.api.training import evaluation_options, resume_folder
 from jaxagents.config.load import load_settings
 from jaxagents.log import silenced
-from jaxagents.report.stored_run import read_run
+from jaxagents.report.stored_run import StoredRun, read_run
 from jaxagents.results import configuration
+from jaxagents.results.checkpoint import Checkpoint
 from jaxagents.results.folder import RunFolder
+from jaxagents.results.notes import LESSONS
+from jaxagents.training.curriculum import Curriculum
 
 
 def load_run(folder: str | os.PathLike[str], env: Any = None) -> Run:
@@ -34,7 +37,7 @@ def load_run(folder: str | os.PathLike[str], env: Any = None) -> Run:
                 scene = load_settings(
                     {"env_settings": saved.child("env_settings")} if saved else {}
                 ).env_settings.env_path
-        return evaluate(path, scene, **options)
+        return evaluate(path, scene, **{**_as_it_ended(stored), **options})
 
     models = {name: RunFolder(path).model(name) for name in stored.steps}
     return Run(
@@ -48,3 +51,13 @@ def load_run(folder: str | os.PathLike[str], env: Any = None) -> Run:
         _resume=lambda more: resume_folder(env, place, list(stored.steps), more),
         _evaluate=play,
     )
+
+
+def _as_it_ended(stored: StoredRun) -> dict[str, Any]:
+    """Returns the options of an evaluation. Without a checkpoint of ours, a run plays its first lessons."""
+    folder = RunFolder(stored.path)
+    checkpoints = [path for name in stored.steps if (path := folder.latest(name)).is_file()]
+    lessons = [Checkpoint.read(path, arrays=False).notes.get(LESSONS, {}) for path in checkpoints]
+    with silenced():
+        settings = load_settings({key: stored.settings.get(key) for key in ("environment_parameters", "env_settings")})
+        return evaluation_options(settings, Curriculum(settings, lessons, announce=False))

@@ -27,6 +27,7 @@ from jaxagents.results.run_log import RunLog
 from jaxagents.runtime import devices
 from jaxagents.runtime.cluster import Cluster, join
 from jaxagents.training import sources
+from jaxagents.training.curriculum import Curriculum
 from jaxagents.training.entries import entry_for
 from jaxagents.training.preflight import require_demonstrations
 from jaxagents.training.session import Session
@@ -64,6 +65,12 @@ def resume_folder(env: Any, flags: dict[str, Any], behaviors: list[str], more: i
         entries = {name: entry_for(name, behaviors, settings) for name in behaviors}
         saved = _saved_steps(run_folder(settings.checkpoint_settings), entries)
         return _train(_continued(settings, entries, saved, more), env, flags, [], log)
+
+
+def evaluation_options(settings: RunSettings, curriculum: Curriculum) -> dict[str, Any]:
+    """Returns what makes `evaluate` play the present lessons, in other episodes than training began with."""
+    samplers = {name: sampler.model_dump() for name, sampler in curriculum.samplers.items()}
+    return {"environment_parameters": samplers, "seed": (settings.env_settings.seed + 1000) % (1 << 31)}
 
 
 def _saved_steps(folder: RunFolder, behaviors: Iterable[str]) -> dict[str, int]:
@@ -126,7 +133,7 @@ def _result(session: Session, env: Given, typed: dict[str, Any], callbacks: list
     ]
     entries = {name: behavior.settings for name, behavior in session.behaviors.items()}
     folder = session.folder
-    samplers = {name: sampler.model_dump() for name, sampler in session.curriculum.samplers.items()}
+    as_it_ended = evaluation_options(settings, session.curriculum)
 
     def resume(more: int | None) -> Run:
         with cluster.together():
@@ -139,9 +146,8 @@ def _result(session: Session, env: Given, typed: dict[str, Any], callbacks: list
         given = settings.env_settings.model_dump() | settings.engine_settings.model_dump()
         usual = RunSettings().env_settings.model_dump() | RunSettings().engine_settings.model_dump()
         flags = {key: given[key] for key in PLAYING_FLAGS if key in typed or given[key] != usual[key]}
-        flags["seed"] = (settings.env_settings.seed + 1000) % (1 << 31)  # Other episodes than training began with.
         flags = {key: value for key, value in flags.items() if not (options.get("realtime") and key in REAL_TIME)}
-        return evaluate(folder.path, **{"env": env, "environment_parameters": samplers, **flags, **options})
+        return evaluate(folder.path, **{"env": env, **flags, **as_it_ended, **options})
 
     models = {name: folder.model(name) for name in exported}
     assert session.stop_reason

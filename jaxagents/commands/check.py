@@ -12,12 +12,10 @@ from jaxagents.config.faults import load_or_list_faults
 from jaxagents.config.flags import FLAGS, PLUGIN_HELP
 from jaxagents.config.load import load_settings, with_seed
 from jaxagents.config.settings import RunSettings
-from jaxagents.errors import DemonstrationError, JaxAgentsError
+from jaxagents.errors import ConfigError, DemonstrationError, JaxAgentsError
 from jaxagents.findings.finding import Finding, warnings_among
 from jaxagents.findings.settings import setting_findings
-from jaxagents.log import logger
-
-_ENOUGH_STEPS = 1000  # With fewer, most rules are silent.
+from jaxagents.log import logger, silenced
 
 
 class Outcome(NamedTuple):
@@ -143,9 +141,6 @@ def _check_scene(settings: RunSettings, flags: dict[str, Any], steps: int | None
     findings = [finding for seen in behaviors.values() for finding in seen.findings]
     looking.print_scene(behaviors)
     portraits = {name: seen.portrait for name, seen in behaviors.items() if seen.portrait}
-    for name in behaviors:
-        if name not in portraits or portraits[name].watched_steps < _ENOUGH_STEPS:
-            logger.warning(f"Too few steps of {name} were seen to judge its scene. Ask for more with --steps.")
     looking.print_findings(findings, "Found nothing wrong.")
     return Outcome(findings, bool(warnings_among(findings)), portraits)
 
@@ -158,12 +153,25 @@ def _check_run(path: Path) -> Outcome:
     print(f"{path}: {stored.state}")
     for name in stored.curves:
         print(f"{name}: {verdict_on(stored, name)}")
-    findings = stored.findings or []
+    findings = (
+        _findings_from_settings(stored.settings, list(stored.curves)) if stored.findings is None else stored.findings
+    )
     print()
     looking.print_findings(
         findings, "The run recorded no findings." if stored.findings is None else "Found nothing wrong."
     )
     return Outcome(findings, bool(warnings_among(findings)), stored.portraits)
+
+
+def _findings_from_settings(saved: dict[str, Any], behaviors: list[str]) -> list[Finding]:
+    """Settings that this process does not know, such as a plugin's, are not judged."""
+    try:
+        with silenced():
+            settings = load_settings({key: saved.get(key) for key in ("default_settings", "behaviors")})
+    except ConfigError:
+        return []
+    entries = {name: settings.behaviors.get(name, settings.default_settings) for name in behaviors}
+    return [finding for name, entry in entries.items() if entry for finding in setting_findings(name, entry)]
 
 
 def _compare_model(path: Path, flags: dict[str, Any]) -> Outcome:

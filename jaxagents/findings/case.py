@@ -2,12 +2,13 @@
 
 from typing import Any, NamedTuple
 
-from jaxagents.config.auto import AutoSettings
 from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.findings.dependence import Dependence
 from jaxagents.findings.evidence import Evidence
 from jaxagents.findings.finding import Finding, Level
 
+FEWEST_STEPS = 1000  # With fewer watched, the rules about observations and rewards are silent.
+PATIENT_STEPS = 12_000  # Training waits so long before it says that something has not happened.
 PERIODS = 10  # A run's returns are compared in so many parts.
 
 # The advice for a paid event that the agent has not come upon.
@@ -24,23 +25,27 @@ class Case(NamedTuple):
     behavior: str
     settings: BehaviorSettings
     evidence: Evidence
+    first_step: int
     steps: int  # Since this run or this resume began.
     agents: int
     dependence: Dependence | None
     training: bool  # False while `check` plays at random.
     untrained: bool  # Whether it began from random weights.
     has_parameters: bool  # Whether the config sets environment parameters.
-    over: bool = False  # Whether the run has ended, so that no more evidence will come.
+    competes: bool  # Whether it has opponents, on whom its return depends as much as on its skill.
+    over: bool = False  # Whether the run has had all its steps, so that no more evidence will come.
 
     def finding(self, kind: str, level: Level, message: str, **details: Any) -> Finding:
         return Finding(kind, level, self.behavior, message, **details)
 
     @property
     def normalizes(self) -> bool:
-        """Whether vectors are standardised. Auto does that unless it is told not to."""
-        network = self.settings.network_settings
-        left_to_auto = isinstance(self.settings, AutoSettings) and "normalize" not in network.model_fields_set
-        return left_to_auto or bool(network.normalize)
+        """Whether vectors are standardised."""
+        return bool(self.settings.network_settings.normalize)
+
+    @property
+    def step(self) -> int:
+        return self.first_step + self.steps
 
     @property
     def has_other_teachers(self) -> bool:

@@ -13,7 +13,10 @@ import numpy as np
 from jaxagents.findings.transitions import FINGERPRINT, Transitions, has_values
 from jaxagents.specs import BehaviorSpec
 
-FEWEST_STEPS = 400
+CONCLUSIVE_STEPS = 4000  # With fewer, a faint effect is easily missed.
+_FEWEST_STEPS = 400
+_LONGEST_DELAY = 4  # In decisions, between an action and its effect.
+_TRIED_SHARE = 0.95  # Of the steps, whose choice must be one that has been tried often enough.
 _FEWEST_OF_A_CHOICE = 40
 _CHANCE = 0.002  # That some test or other passes although the actions have no effect.
 _MOST_ACTION_FEATURES = 512
@@ -37,7 +40,7 @@ class Dependence(NamedTuple):
 
 def dependence_on_actions(spec: BehaviorSpec, steps: Transitions) -> Dependence | None:
     """Returns None if these steps could not show an effect: they are too few, or an image changes in unknown ways."""
-    if steps.size < FEWEST_STEPS:
+    if steps.size < _FEWEST_STEPS:
         return None
     sensors = list(zip(spec.observation_specs, steps.obs, steps.next_obs, strict=True))
     if any((now != then)[:, FINGERPRINT].any() for sensor, now, then in sensors if not has_values(sensor)):
@@ -51,16 +54,19 @@ def dependence_on_actions(spec: BehaviorSpec, steps: Transitions) -> Dependence 
     situations = _standardized(obs, _MOST_SITUATIONS)
     actions = _unpredictable_part(actions, situations)
     change = next_obs - obs
-    changes = _standardized(change, _MOST_CHANGES)
+    changes = _unpredictable_part(_standardized(change, _MOST_CHANGES), situations)
     results = _standardized(np.column_stack([steps.reward, steps.terminated]))
     memories = _standardized(_episode_means(situations, steps.follows))
 
     outcomes = [results, _standardized(np.abs(changes).sum(axis=1, keepdims=True))]
-    accelerations = _standardized(np.where(steps.follows[:, None], change - np.roll(change, 1, 0), 0), _MOST_CHANGES)
+    acceleration = np.where(steps.follows[:, None], change - np.roll(change, 1, 0), 0)
+    accelerations = _unpredictable_part(_standardized(acceleration, _MOST_CHANGES), situations)
     outcomes += [changes, _standardized(np.abs(changes)), accelerations]
-    # An action may take a step to show.
-    outcomes += [np.roll(each * steps.follows[:, None], -1, 0) for each in (results, accelerations)]
     scores = [_scores(actions, np.hstack(outcomes))]
+    later = np.hstack([results, changes, accelerations])
+    for _ in range(_LONGEST_DELAY):
+        later = np.roll(later * steps.follows[:, None], -1, 0)
+        scores.append(_scores(actions, later))
     scores += [_scores(actions, result[:, None] * np.hstack([situations, memories])) for result in results.T]
     few_actions = _some(actions, _FEW)
     few_situations = _some(situations, _FEW)
@@ -72,25 +78,26 @@ def dependence_on_actions(spec: BehaviorSpec, steps: Transitions) -> Dependence 
 
 
 def _action_features(spec: BehaviorSpec, steps: Transitions) -> np.ndarray | None:
-    """Returns [N, F], or None if an action has hardly been tried."""
+    """Returns [N, F], or None if the choices have hardly been tried. One that is nearly always masked is left out."""
     if 2 * spec.action_spec.continuous_size + sum(spec.action_spec.discrete_branches) > _MOST_ACTION_FEATURES:
         return None
     continuous = steps.action.continuous
     features = [continuous, np.abs(continuous)]
     for choices, size in zip(steps.action.discrete.T, spec.action_spec.discrete_branches, strict=True):
-        if np.bincount(choices, minlength=size).min() < _FEWEST_OF_A_CHOICE:
+        tried = np.bincount(choices, minlength=size) >= _FEWEST_OF_A_CHOICE
+        if tried[choices].mean() < _TRIED_SHARE:
             return None
-        features.append(choices[:, None] == np.arange(size))
+        features.append(choices[:, None] == np.flatnonzero(tried))
     standardized = _standardized(np.hstack(features))
     return standardized if standardized.size else None
 
 
-def _unpredictable_part(actions: np.ndarray, situations: np.ndarray) -> np.ndarray:
-    """Takes out what a new policy's slight leanings explain."""
+def _unpredictable_part(values: np.ndarray, situations: np.ndarray) -> np.ndarray:
+    """Takes out what the situation explains: of an action a policy's leanings, and of a change the body's momentum."""
     _, directions = np.linalg.eigh(situations.T @ situations)
     components = situations @ directions[:, -_COMPONENTS:]
-    weights, *_ = np.linalg.lstsq(components, actions, rcond=1e-4)
-    return actions - components @ weights
+    weights, *_ = np.linalg.lstsq(components, values, rcond=1e-4)
+    return values - components @ weights
 
 
 def _episode_means(values: np.ndarray, follows: np.ndarray) -> np.ndarray:

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from jaxagents.findings.case import Case
+from jaxagents.findings.case import PATIENT_STEPS, Case
+from jaxagents.findings.dependence import CONCLUSIVE_STEPS
 from jaxagents.findings.evidence import INSTANT
 from jaxagents.findings.finding import Finding, warning_if
 from jaxagents.findings.wording import counted
 
 _FEWEST_EPISODES = 100
 _NEARLY_ALL = 0.95
-_PATIENT_STEPS = 12_000  # Before this, training says nothing of endless episodes or idle actions.
 # In decisions of each agent. Unity's own scenes have episodes of up to 1,000, and a Max Step of 5,000 is common.
 _LONG = 400
 _TOO_LONG = 5000
@@ -23,9 +23,9 @@ def episode_findings(case: Case) -> Iterator[Finding]:
 
 def _endless(case: Case) -> Iterator[Finding]:
     decisions = case.steps // max(case.agents, 1)
-    if case.evidence.returns.count or (case.training and (case.steps < _PATIENT_STEPS or decisions < _LONG)):
+    if case.evidence.returns.count or (case.training and (case.steps < PATIENT_STEPS or decisions < _LONG)):
         return
-    certain = case.training and (decisions > _TOO_LONG or case.over)
+    certain = case.training and (decisions > _TOO_LONG or (case.over and not case.first_step))
     caveat = "" if certain else " They may only be long."
     yield case.finding(
         "episode-endless",
@@ -57,12 +57,12 @@ def _instant(case: Case) -> Iterator[Finding]:
 
 def _actions_no_effect(case: Case) -> Iterator[Finding]:
     dependence = case.dependence
-    if not dependence or dependence.found or (case.training and (case.steps < _PATIENT_STEPS or case.has_improved)):
+    if not dependence or dependence.found or (case.training and (case.steps < PATIENT_STEPS or case.has_improved)):
         return
     yield case.finding(
         "actions-no-effect",
-        "warning",
-        f"In {dependence.steps:,} steps of random play, neither the next observation nor the reward depended on the "
+        warning_if(dependence.steps >= CONCLUSIVE_STEPS),
+        f"In the first {dependence.steps:,} steps, neither the next observations nor the reward depended on the "
         f"action: the strongest link is {dependence.strongest:.1f} standard errors, and chance gives up to "
         f"{dependence.threshold:.1f}. Check that OnActionReceived is overridden and reads the right part of its "
         "ActionBuffers, that the forces are strong enough to move the body, and that the agent observes what it moves.",

@@ -18,6 +18,8 @@ RECENT_UPDATES = 8
 _LARGEST_REWARDS = 3
 _MOST_QUANTILE_ROWS = 1024
 _FIRST_EPISODES = 30
+_ENDED_SHARE = 0.75
+OUTLIER_RATIO = 1e4  # Between one value and the usual ones.
 
 
 class Range:
@@ -27,18 +29,18 @@ class Range:
         self.count = 0
         self.lowest = math.inf
         self.highest = -math.inf
-        self._total = 0.0
+        self.total = 0.0
 
     def add(self, values: np.ndarray) -> None:
         if numbers := values.tolist():  # There are mostly only a few, for which NumPy is slower.
             self.count += len(numbers)
             self.lowest = min(self.lowest, *numbers)
             self.highest = max(self.highest, *numbers)
-            self._total += sum(numbers)
+            self.total += sum(numbers)
 
     @property
     def mean(self) -> float:
-        return self._total / self.count
+        return self.total / self.count
 
     @property
     def peak(self) -> float:
@@ -69,7 +71,8 @@ class SensorEvidence:
     def add(self, obs: np.ndarray, next_obs: np.ndarray) -> None:
         self.lowest = np.minimum.reduce([self.lowest, obs.min(axis=0), next_obs.min(axis=0)])
         self.highest = np.maximum.reduce([self.highest, obs.max(axis=0), next_obs.max(axis=0)])
-        ordered = np.sort(obs[:: math.ceil(len(obs) / _MOST_QUANTILE_ROWS)], axis=0).astype(np.float64)
+        sample = obs[:: math.ceil(len(obs) / _MOST_QUANTILE_ROWS)].astype(np.float64)
+        ordered = np.sort(_without_stand_ins(sample), axis=0)
         count = len(ordered)
         self.usual_low = ordered[count // 100]
         self.usual_high = ordered[-1 - count // 100]
@@ -78,6 +81,15 @@ class SensorEvidence:
     @property
     def constant(self) -> np.ndarray:
         return self.lowest == self.highest
+
+
+def _without_stand_ins(values: np.ndarray) -> np.ndarray:
+    """Replaces a huge value that stands for "nothing", however often it comes, with its column's smallest."""
+    sizes = np.abs(values)
+    largest = sizes.max(axis=0)
+    others = np.where(sizes < largest, sizes, 0).max(axis=0)
+    stands_in = (sizes == largest) & (largest > OUTLIER_RATIO * np.maximum(others, 1))
+    return np.where(stands_in, np.take_along_axis(values, sizes.argmin(axis=0)[None], axis=0), values)
 
 
 class Stretch(NamedTuple):
@@ -117,7 +129,7 @@ class Evidence:
         self.lengths = Range()
         self.instant_returns = Range()
         self.history = ReturnHistory(first_step)
-        self._first_episodes: list[tuple[float, float, int]] = []
+        self.start: Period | None = None  # The first episodes, once there are enough of them.
 
         self.updates = 0
         self._recent_updates: collections.deque[Mapping[str, float]] = collections.deque(maxlen=RECENT_UPDATES)
@@ -140,8 +152,14 @@ class Evidence:
         self.lengths.add(lengths)
         self.instant_returns.add(returns[lengths <= INSTANT])
         self.history.add(step, returns, lengths)
-        if len(self._first_episodes) < _FIRST_EPISODES:
-            self._first_episodes += [(each, length, step) for each, length in zip(returns, lengths, strict=True)]
+        if not self.start and self.episodes_are_typical(step):
+            self.start = self.history.whole()._replace(step=step)
+
+    def episodes_are_typical(self, step: int) -> bool:
+        """Whether enough of the lesson's episodes have ended. With many agents, the first are only the quick ones."""
+        whole = self.history.whole()
+        steps = step - self.history.first_step
+        return whole.episodes >= _FIRST_EPISODES and whole.episodes * whole.length >= _ENDED_SHARE * steps
 
     def add_update(self, metrics: Mapping[str, float]) -> None:
         self.updates += 1
@@ -150,15 +168,7 @@ class Evidence:
     def start_lesson(self, step: int) -> None:
         """Returns from other lessons do not compare."""
         self.history = ReturnHistory(step)
-        self._first_episodes = []
-
-    @property
-    def start(self) -> Period | None:
-        """The first episodes, once there are enough of them."""
-        if len(self._first_episodes) < _FIRST_EPISODES:
-            return None
-        returns, lengths, steps = np.transpose(self._first_episodes)
-        return Period(len(returns), float(returns.mean()), float(returns.var()), float(lengths.mean()), int(steps[-1]))
+        self.start = None
 
     def recent(self, tag: str) -> float | None:
         """Returns a metric's median over the latest updates, or None if too few of them have it."""

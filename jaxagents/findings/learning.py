@@ -15,8 +15,8 @@ _FEWEST_PERIODS = 6
 _BLIND = 0.05  # The share of the returns' variance that the critic explains.
 _DISCRETE_COLLAPSE = 0.03  # The share of the first entropy that is left.
 _CONTINUOUS_COLLAPSE = 2.3  # A fall by so much means a tenth of the first deviation.
-_PATIENT_STEPS = 100_000
-_FEWEST_STEPS = 20_000  # The same, for a run that has ended.
+_STEPS_TO_LEARN = 100_000  # No sooner is a run expected to have improved.
+_STEPS_OF_A_SHORT_RUN = 20_000  # The same, for a run that has ended.
 _LOST_SHARE = 0.7  # Of what had been gained since the start.
 
 
@@ -27,8 +27,7 @@ def learning_findings(case: Case, *, explained: bool) -> Iterator[Finding]:
     causes = [*_update_too_large(case)]
     start = case.evidence.start
     periods = case.evidence.history.periods(PERIODS)
-    # In self-play the return depends on the opponents, and so shows no progress.
-    if not start or len(periods) < _FEWEST_PERIODS or case.settings.self_play:
+    if not start or len(periods) < _FEWEST_PERIODS or case.competes:
         yield from causes
         return
     stuck = case.untrained and not any(period.beats(start, errors=2) for period in periods[-2:])
@@ -86,7 +85,7 @@ def _critic_blind(case: Case) -> Iterator[Finding]:
         return
     yield case.finding(
         "critic-blind",
-        "warning",
+        warning_if(not case.has_other_teachers and case.steps >= _STEPS_TO_LEARN),
         f"After {evidence.updates:,} updates the critic explains {max(share, 0):.0%} of the differences between "
         "returns, and they have not risen. So the observations do not show what the rewards depend on. Observe that, "
         "such as the direction to the target. If it was visible only earlier, add Stacked Vectors or 'memory'.",
@@ -121,7 +120,7 @@ def _plateau(case: Case, start: Period, periods: list[Period], *, stuck: bool) -
         steps = now.step - case.evidence.history.first_step
         yield case.finding(
             "plateau",
-            warning_if(not case.has_other_teachers and steps >= _PATIENT_STEPS),
+            warning_if(not case.has_other_teachers and steps >= _STEPS_TO_LEARN),
             f"The return began at {number(start.mean)}, and after {steps:,} steps it is {number(now.mean)}. "
             f"{UNFOUND_REWARD}",
             evidence=evidence,
@@ -142,6 +141,6 @@ def _plateau(case: Case, start: Period, periods: list[Period], *, stuck: bool) -
 
 
 def _has_had_time(case: Case) -> bool:
-    needed = _FEWEST_STEPS if case.over else max(_PATIENT_STEPS, min(case.settings.max_steps // 4, 1_000_000))
-    steps = case.evidence.history.periods(1)[0].step - case.evidence.history.first_step
+    needed = _STEPS_OF_A_SHORT_RUN if case.over else max(_STEPS_TO_LEARN, min(case.settings.max_steps // 4, 1_000_000))
+    steps = case.evidence.history.whole().step - case.evidence.history.first_step
     return case.evidence.updates >= _FEWEST_UPDATES and steps >= needed

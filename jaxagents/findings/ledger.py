@@ -10,7 +10,7 @@ from jaxagents.log import logger
 from jaxagents.results.versioned import read_versioned
 
 FORMAT_VERSION = 1
-# These say that something has not happened, or not yet. The others are about what has, and stay true.
+# These say that something has not happened, or not yet, and go when their rule no longer finds them.
 _REFUTABLE = {
     "observation-constant",
     "no-observation",
@@ -19,8 +19,18 @@ _REFUTABLE = {
     "episode-endless",
     "episode-instant",
     "actions-no-effect",
+    "ending-pays",
     "plateau",
     "collapse",
+}
+# These say why the return does not rise, and go only once it has. A resume could not find most of them again.
+_OBSTACLES = {
+    "actions-no-effect",
+    "episode-instant",
+    "update-too-large",
+    "entropy-collapsed",
+    "critic-blind",
+    "plateau",
 }
 _STEPS_TO_JUDGE_ANEW = 20_000
 
@@ -38,13 +48,19 @@ class Ledger:
         """Warnings come first."""
         return sorted({**self._earlier, **self._current}.values(), key=lambda finding: finding.level != "warning")
 
-    def update(self, behavior: str, found: list[Finding], step: int, first_step: int = 0) -> None:
-        """Takes all that the rules find for a behavior at this step."""
-        if step - first_step >= _STEPS_TO_JUDGE_ANEW:
-            self._earlier = {subject: each for subject, each in self._earlier.items() if each.behavior != behavior}
+    def update(
+        self, behavior: str, found: list[Finding], step: int, first_step: int = 0, *, improved: bool = False
+    ) -> None:
+        """Takes all that the rules find for a behavior at this step, and whether its return has risen."""
+        for subject, old in list(self._earlier.items()):
+            is_obstacle = old.kind in _OBSTACLES and old.level == "warning"
+            is_outdated = improved if is_obstacle else step - first_step >= _STEPS_TO_JUDGE_ANEW
+            if old.behavior == behavior and is_outdated:
+                del self._earlier[subject]
         subjects = {finding.subject for finding in found}
         for subject, old in list(self._current.items()):
-            if old.behavior == behavior and old.kind in _REFUTABLE and subject not in subjects:
+            can_go = old.kind in _REFUTABLE or (improved and old.kind in _OBSTACLES)
+            if old.behavior == behavior and can_go and subject not in subjects:
                 del self._current[subject]
                 if old.level == "warning" and self._is_news(*subject, "withdrawn"):
                     logger.info(f"By step {step:,}, the warning {old.kind} no longer holds for {behavior}.")

@@ -1,28 +1,28 @@
 """Rules about what the agent sees."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
 
-from jaxagents.findings.case import Case
-from jaxagents.findings.evidence import SensorEvidence
+from jaxagents.findings.case import FEWEST_STEPS, Case
+from jaxagents.findings.evidence import OUTLIER_RATIO, SensorEvidence
 from jaxagents.findings.finding import Finding, warning_if
 from jaxagents.findings.transitions import FINGERPRINT, PEAK, has_values
 from jaxagents.findings.wording import number, values_of
 from jaxagents.specs import ObservationType
 
-_FEWEST_STEPS = 1000
-_FEWEST_STEPS_FOR_CONSTANT = 4000
+STEPS_FOR_CONSTANT = 4000
 _FEWEST_EPISODES_FOR_CONSTANT = 20  # A target's position may change only from one episode to the next.
 _LARGE = 25.0
 _TINY = 0.01
-_OUTLIER_RATIO = 1e4  # Between one value and the usual ones.
 _SWAMPED_RATIO = 100.0  # Between the normaliser's deviation and the usual values.
+_RAY = re.compile(r"Ray|(?<![A-Za-z])(ray|RAY)")  # As a word of a name, and not in Grayscale or Array.
 
 
 def observation_findings(case: Case) -> Iterator[Finding]:
     evidence = case.evidence
-    if evidence.rewards.count < _FEWEST_STEPS:
+    if evidence.rewards.count < FEWEST_STEPS:
         return
     if all(sensor.constant.all() for sensor in evidence.sensors):
         yield _no_observation(case)
@@ -60,14 +60,14 @@ def _too_large(case: Case, sensor: SensorEvidence) -> Iterator[Finding]:
     scales_images = case.normalizes and case.settings.network_settings.normalize is not True
     if largest <= _LARGE or (rank == 1 and case.normalizes) or (rank == 3 and scales_images):
         return
-    setting = {1: "Set 'normalize: true' under network_settings, or d", 3: "Set 'normalize: exact', or d"}.get(
-        rank, "D"
-    )
+    fix = "Divide by the largest value in the scene"
+    if rank != 2:
+        fix += f", or set 'normalize: {'true' if rank == 1 else 'exact'}' under network_settings"
     yield case.finding(
         "observation-scale",
         "warning",
-        f"{subject} {number(largest)}, but a network learns from values near ±1. {setting}ivide by the largest value "
-        "in the scene. For positions, observe them relative to the agent or its area, as with localPosition.",
+        f"{subject} {number(largest)}, but a network learns from values near ±1. {fix}. For positions, "
+        "observe them relative to the agent or its area, as with localPosition.",
         sensor=sensor.name,
         indices=indices,
         evidence={"size": float(largest)},
@@ -100,13 +100,13 @@ def _outlier(case: Case, sensor: SensorEvidence) -> Iterator[Finding]:
         return
     usual = np.maximum(_usual_size(sensor), 1)
     peak = np.maximum(-sensor.lowest, sensor.highest)
-    seen = peak > _OUTLIER_RATIO * usual
+    seen = peak > OUTLIER_RATIO * usual
     deviation = sensor.normalizer_deviation
     if seen.any():
         indices = np.flatnonzero(seen).tolist()
         worst = int(np.argmax(peak / usual))
         evidence = {"peak": float(peak[worst])}
-        sign = f"has once reached {number(peak[worst])}"
+        sign = f"has reached {number(peak[worst])}"
     elif deviation is not None and (swamped := (deviation > _SWAMPED_RATIO * usual) & ~sensor.rests).any():
         indices = np.flatnonzero(swamped).tolist()
         worst = int(np.argmax(swamped * deviation / usual))
@@ -131,16 +131,15 @@ def _outlier(case: Case, sensor: SensorEvidence) -> Iterator[Finding]:
 def _constant(case: Case, sensor: SensorEvidence) -> Iterator[Finding]:
     steps = case.evidence.rewards.count
     constant = sensor.constant if has_values(sensor.spec) else sensor.constant[[FINGERPRINT]]
-    if steps < _FEWEST_STEPS_FOR_CONSTANT or not constant.any():
+    if steps < STEPS_FOR_CONSTANT or not constant.any():
         return
-    is_ray = "ray" in sensor.name.lower()
-    # Among flags and cells, some have simply not come up yet.
-    among_flags = has_values(sensor.spec) and bool(sensor.rests[~constant].any())
+    is_ray = has_values(sensor.spec) and bool(_RAY.search(sensor.name))
     is_goal = sensor.spec.observation_type is ObservationType.GOAL_SIGNAL
     may_be_a_parameter = case.has_parameters and has_values(sensor.spec)
     may_be_empty = len(sensor.spec.shape) == 2  # Nothing may have come near a buffer sensor yet.
     had_the_chance = case.untrained and case.evidence.returns.count >= _FEWEST_EPISODES_FOR_CONSTANT
-    certain = had_the_chance and not (is_ray or among_flags or is_goal or may_be_a_parameter or may_be_empty)
+    looks_dead = not has_values(sensor.spec) or _has_dead_value(sensor)
+    certain = had_the_chance and looks_dead and not (is_ray or is_goal or may_be_a_parameter or may_be_empty)
 
     indices = np.flatnonzero(constant).tolist() if has_values(sensor.spec) else []
     if not indices:
@@ -159,7 +158,7 @@ def _constant(case: Case, sensor: SensorEvidence) -> Iterator[Finding]:
             "large is padded with zeros. If it stands for something that the agent has not reached yet, all is well."
         )
     else:
-        fix = "That is fine for something that the agent has not come upon yet. Otherwise, check what it reads."
+        fix = "That is fine for a fixed height, or for something that has not come up yet. Otherwise, check it."
     yield case.finding(
         "observation-constant",
         warning_if(certain),
@@ -167,6 +166,19 @@ def _constant(case: Case, sensor: SensorEvidence) -> Iterator[Finding]:
         sensor=sensor.name,
         indices=indices,
         evidence={"steps": steps},
+    )
+
+
+def _has_dead_value(sensor: SensorEvidence) -> bool:
+    """Whether a run of constant values is all zeros and has no flag beside it.
+
+    A constant other than 0 is mostly a height or a size. Among flags and cells, some have simply not come up yet.
+    """
+    is_flag = np.pad(sensor.rests, 1)
+    edges = np.flatnonzero(np.diff(np.pad(sensor.constant, 1)))
+    return any(
+        not (sensor.lowest[first:end].any() or is_flag[first] or is_flag[end + 1])
+        for first, end in edges.reshape(-1, 2)
     )
 
 

@@ -55,6 +55,9 @@ class ReturnHistory:
             edges[-1] = self._used
         return [self._period(sums, edge) for sums, edge in zip(np.diff(totals[edges], axis=0), edges[1:], strict=True)]
 
+    def whole(self) -> Period:
+        return self._period(self._sums.sum(axis=0), self._used)
+
     def _period(self, sums: np.ndarray, edge: int) -> Period:
-        mean, square, length = (sums[1:] / sums[0]).tolist()
+        mean, square, length = (sums[1:] / max(sums[0], 1)).tolist()
         return Period(int(sums[0]), mean, max(square - mean**2, 0), length, self.first_step + edge * self._width)

@@ -2,22 +2,21 @@
 
 from collections.abc import Iterator
 
-from jaxagents.findings.case import PERIODS, UNFOUND_REWARD, Case
+from jaxagents.findings.case import FEWEST_STEPS, PATIENT_STEPS, PERIODS, UNFOUND_REWARD, Case
 from jaxagents.findings.finding import Finding, warning_if
 from jaxagents.findings.wording import counted, number
 
-_FEWEST_STEPS = 1000
-_PATIENT_STEPS = 12_000  # Training waits so long for a first reward, or for a return that differs.
 _ENOUGH_STEPS = 100_000  # After so many, it no longer matters how few episodes they held.
 _FEWEST_EPISODES = 30
 _LARGE_REWARD = 25.0
+_LARGE_VALUE = 500.0  # Of a discounted return.
 _SMALL_REWARD = 0.002
 _SMALL_RETURN = 0.02
 
 
 def reward_findings(case: Case) -> Iterator[Finding]:
     evidence = case.evidence
-    if "extrinsic" not in case.settings.reward_signals or evidence.rewards.count < _FEWEST_STEPS:
+    if "extrinsic" not in case.settings.reward_signals or evidence.rewards.count < FEWEST_STEPS:
         return
     if not evidence.rewards.peak and not evidence.returns.peak:
         yield from _no_reward(case)
@@ -28,7 +27,7 @@ def reward_findings(case: Case) -> Iterator[Finding]:
 
 
 def _no_reward(case: Case) -> Iterator[Finding]:
-    if case.training and case.steps < _PATIENT_STEPS:
+    if case.training and case.steps < PATIENT_STEPS:
         return
     episodes = case.evidence.returns.count
     has_waited = episodes >= _FEWEST_EPISODES or case.steps >= _ENOUGH_STEPS or case.over
@@ -45,18 +44,19 @@ def _constant(case: Case) -> Iterator[Finding]:
     returns = case.evidence.returns
     lengths = case.evidence.lengths
     may_have_mastered_it = not case.untrained and returns.mean >= 0
-    if returns.count < _FEWEST_EPISODES or may_have_mastered_it or (case.training and case.steps < _PATIENT_STEPS):
+    if returns.count < _FEWEST_EPISODES or may_have_mastered_it or (case.training and case.steps < PATIENT_STEPS):
         return
     if lengths.is_flat:
         took = f"after {counted(int(lengths.highest), 'decision')}"
     else:
-        took = f"whether it took {lengths.lowest:,.0f} decisions or {lengths.highest:,.0f}"
+        took = f"whether it took {counted(int(lengths.lowest), 'decision')} or {lengths.highest:,.0f}"
     if returns.mean > 0:
         fix = "Pay more for doing better, as with a small penalty for each step, and check that failing is possible."
     else:
         fix = UNFOUND_REWARD
     # Episodes that all run out of time look the same as a reward that is rare.
-    certain = (case.training or not lengths.is_flat) and not case.has_other_teachers
+    could_be_rare = lengths.is_flat and not case.training
+    certain = case.evidence.episodes_are_typical(case.step) and not (could_be_rare or case.has_other_teachers)
     yield case.finding(
         "reward-constant",
         warning_if(certain),
@@ -76,7 +76,9 @@ def _scale(case: Case) -> Iterator[Finding]:
     repeated = float(evidence.largest_rewards[0])  # One freak reward is not the scene's scale.
     largest = evidence.rewards.peak
     returns = evidence.returns
-    too_large = strength * repeated >= _LARGE_REWARD
+    horizon = 1 / max(1 - settings.reward_signals["extrinsic"].gamma, 1e-6)
+    value = min(returns.peak, abs(evidence.rewards.mean) * horizon)
+    too_large = strength * repeated >= _LARGE_REWARD or strength * value >= _LARGE_VALUE
     judged = returns.count >= _FEWEST_EPISODES and not returns.is_flat and not case.has_other_teachers
     too_small = judged and 0 < strength * largest < _SMALL_REWARD and strength * returns.peak < _SMALL_RETURN
     if not (too_large or too_small):
@@ -90,7 +92,7 @@ def _scale(case: Case) -> Iterator[Finding]:
     yield case.finding(
         "reward-scale",
         "warning",
-        f"{reach}. The critic of {settings.trainer_type} learns best from rewards of about ±1. Rescale them in "
+        f"{reach}. The critic of {settings.trainer_type} learns best from rewards of up to ±1. Rescale them in "
         f"AddReward, or set 'strength: {1 / largest:.1g}' under reward_signals.extrinsic, or use '{automatic}'.",
         evidence={"largest_reward": largest, "largest_return": returns.peak, "strength": strength},
     )
@@ -101,7 +103,7 @@ def _ending_pays(case: Case) -> Iterator[Finding]:
     evidence = case.evidence
     start, first, latest = evidence.start, evidence.first_stretch, evidence.latest_stretch
     periods = evidence.history.periods(PERIODS)
-    if not (case.training and start and first and latest and len(periods) > 2) or case.settings.self_play:
+    if not (case.training and start and first and latest and len(periods) > 2) or case.competes:
         return
     now = periods[-1]
     is_learning_to_end = now.length < 0.6 * start.length and now.beats(start) and latest.endings >= 10

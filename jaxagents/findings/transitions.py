@@ -90,6 +90,14 @@ class ReportLog:
         if len(decisions):
             self._add(scene, decisions, False, np.zeros(len(decisions), bool), action, entropy)
 
+    @property
+    def agents(self) -> int:
+        """How many have been seen since the last `take`."""
+        ids: dict[int, set[int]] = {}
+        for sighting in self._sightings:
+            ids.setdefault(int(sighting.scene[0]), set()).update(sighting.agent.tolist())
+        return sum(map(len, ids.values()))
+
     def drop(self, player: int) -> None:
         """From now on, the player's ids mean new agents."""
         self._scenes = {side: scene for side, scene in self._scenes.items() if side[0] != player}

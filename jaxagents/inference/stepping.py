@@ -7,13 +7,12 @@ from jaxagents.config.settings import RunSettings
 from jaxagents.env.source import Lost, Reply, Report, Source
 from jaxagents.errors import UnityCommunicatorStoppedException
 from jaxagents.log import logger
-from jaxagents.metrics.progress import LiveConsole, ProgressRow
+from jaxagents.metrics.progress import FIRST_AGENTS, NOTICEABLE_SECONDS, PLAYER, LiveConsole, ProgressRow
 from jaxagents.runtime.stop_request import StopRequest
 from jaxagents.specs import ActionTuple
 from jaxagents.training.curriculum import Curriculum
 from jaxagents.training.players import POLL_SECONDS, engine_message
 
-_NOTICEABLE_SECONDS = 1.0
 _LONG_WAIT_SECONDS = 15.0
 
 
@@ -67,8 +66,8 @@ class Stepper:
 
     def _awaited(self) -> str | None:
         if self._first_agents_time is None:
-            return "Waiting for the scene's first agents"
-        return "Waiting for a player" if time.monotonic() > self._last_report_time + _NOTICEABLE_SECONDS else None
+            return FIRST_AGENTS
+        return PLAYER if time.monotonic() > self._last_report_time + NOTICEABLE_SECONDS else None
 
     def _mention_long_wait(self, settings: RunSettings) -> None:
         waits_long = self._first_agents_time is None and time.monotonic() > self._started + _LONG_WAIT_SECONDS

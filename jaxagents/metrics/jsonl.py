@@ -76,6 +76,7 @@ def _parse(path: Path, line: bytes) -> tuple[int, dict[str, float]] | None:
         if record["format_version"] > FORMAT_VERSION:
             raise JaxAgentsError(f"{path} was written by a newer jaxagents. Upgrade to read it.")
         values = {tag: math.nan if value is None else float(value) for tag, value in record["values"].items()}
-        return int(record["step"]), values
+        step = int(record["step"])
+        return (step, values) if 0 <= step < 2**63 else None
     except (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError):
         return None

@@ -12,6 +12,9 @@ from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
+NOTICEABLE_SECONDS = 1.0  # A shorter wait is not shown.
+FIRST_AGENTS = "Waiting for the scene's first agents"
+PLAYER = "Waiting for a player"
 _POINTS = 12
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _PLAIN_BLOCKS = "_.-=*#"  # For a console that cannot show the others.

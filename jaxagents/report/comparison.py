@@ -12,7 +12,7 @@ from jaxagents.report.stored_run import StoredRun
 from jaxagents.report.verdict import final_value
 
 _OF_EVERY_BEHAVIOR = "environment_parameters", "env_settings", "engine_settings"
-_INCIDENTAL = "env_settings.seed", "env_settings.base_port"
+_INCIDENTAL = "env_settings.seed", "env_settings.base_port", "sampler_parameters.seed"  # As keys end.
 
 
 class Group(NamedTuple):
@@ -61,7 +61,7 @@ def settings_of(run: StoredRun, behavior: str) -> dict[str, str]:
     entry = (listed.get(behavior) if isinstance(listed, Mapping) else None) or run.settings.get("default_settings")
     shared = {key: run.settings.get(key) for key in _OF_EVERY_BEHAVIOR}
     flat = dict([*_flattened("", entry), *_flattened("", shared)])
-    return {key: value for key, value in flat.items() if key not in _INCIDENTAL}
+    return {key: value for key, value in flat.items() if not key.endswith(_INCIDENTAL)}
 
 
 def _flattened(key: str, value: Any) -> Iterator[tuple[str, str]]:

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import logging
+import os
 from pathlib import Path
 from typing import Self
 
@@ -19,6 +20,7 @@ class RunLog(logging.Handler):
         super().__init__()
         self.setFormatter(logging.Formatter("%(asctime)s [%(levelname)s] %(message)s", "%Y-%m-%d %H:%M:%S"))
         self._path: Path | None = None
+        self._file: os.stat_result | None = None
         self._waiting: collections.deque[str] = collections.deque(maxlen=_MOST_WAITING)
 
     def __enter__(self) -> Self:
@@ -33,12 +35,20 @@ class RunLog(logging.Handler):
         self.close()
 
     def write_to(self, path: Path) -> None:
+        """Goes on in this file. If it is deleted, lines wait for the next call, as another run may take its place."""
         self._path = path.absolute()
+        with contextlib.suppress(OSError), self._path.open("ab") as file:
+            self._file = os.fstat(file.fileno())
+        self.flush()
 
     def emit(self, record: logging.LogRecord) -> None:
-        """The file is opened for each line, so that it can be deleted. A full disk is reported by what matters more."""
         self._waiting.append(f"{self.format(record)}\n")
-        if self._path:
-            with contextlib.suppress(OSError), self._path.open("a", encoding="utf-8", errors="replace") as file:
-                file.writelines(self._waiting)
+        self.flush()
+
+    def flush(self) -> None:
+        """The file is opened each time, so that it can be deleted. A full disk is reported by what matters more."""
+        with contextlib.suppress(OSError), self.lock or contextlib.nullcontext():
+            if self._waiting and self._path and self._file and os.path.samestat(self._file, self._path.stat()):
+                with self._path.open("a", encoding="utf-8", errors="replace") as file:
+                    file.writelines(self._waiting)
                 self._waiting.clear()

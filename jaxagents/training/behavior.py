@@ -42,6 +42,7 @@ from jaxagents.runtime.compiled import call_once
 from jaxagents.selfplay.pool import Pool
 from jaxagents.specs import BehaviorSpec
 from jaxagents.training.assemble import assemble, follows_episodes
+from jaxagents.training.auto.rules import Population
 from jaxagents.training.budget import BufferDemand, require_room_for_networks
 from jaxagents.training.curriculum import Curriculum, Standing
 from jaxagents.training.learner import Learner
@@ -71,9 +72,15 @@ class Behavior:
     """Making one loads and checks, but writes nothing until `open`."""
 
     def __init__(
-        self, name: str, spec: BehaviorSpec, settings: BehaviorSettings, run: RunContext, *, agents: int | None
+        self,
+        name: str,
+        spec: BehaviorSpec,
+        settings: BehaviorSettings,
+        run: RunContext,
+        *,
+        population: Population | None,
     ) -> None:
-        """`agents` is None if no scene is played."""
+        """`population` is None if no scene is played."""
         self.name = name
         self.spec = spec
         self.settings = settings
@@ -89,7 +96,7 @@ class Behavior:
         self.steps = StepCounter(settings, resumed.step if resumed else 0, inference=flags.inference)
         self._stop_if_on_target(notes.get(ON_TARGET))
         demonstrations = {}
-        if agents is not None and self.steps.training:
+        if population is not None and self.steps.training:
             demonstrations = load_demonstrations(name, spec, settings, run.settings.env_settings.float_image_order)
         self.learner = Learner(name, recipe, settings, start, demonstrations)
         self.pool = self._make_pool(resumed)
@@ -114,15 +121,16 @@ class Behavior:
             writes=run.cluster.leads and not flags.inference,
         )
         self.watch: Watch | None = None
-        if agents is not None and self.steps.training and run.cluster.leads:
+        if population is not None and self.steps.training and run.cluster.leads:
             self.watch = Watch(
                 name,
                 spec,
                 settings,
-                agents=agents,
+                agents=population.agents,
                 training=True,
                 untrained=not (resumed or settings.init_path or flags.initialize_from),
                 has_parameters=bool(run.settings.environment_parameters),
+                competes=population.competes,
                 first_step=self.step,
             )
         self.first_update: FirstUpdate | None = None
@@ -205,10 +213,10 @@ class Behavior:
                     "'trainer_type: poca' is made for groups."
                 )
 
-    def record_stretch(self, steps: Transitions) -> None:
-        """Takes the steps that `steps_to_watch` has asked for."""
+    def record_stretch(self, steps: Transitions, agents: int = 0) -> None:
+        """Takes the steps that `steps_to_watch` has asked for, and the number of agents if that can change."""
         assert self.watch
-        self.watch.add_steps(self.step, steps)
+        self.watch.add_steps(self.step, steps, agents)
 
     def record_update(self, state: LearnerState, metrics: Mapping[str, Any], gradient_steps: int) -> None:
         """Takes the result of a round of learning."""

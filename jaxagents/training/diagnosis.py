@@ -1,10 +1,11 @@
 """The findings of a run in progress: applying the rules to each behavior, and keeping the results in its folder."""
 
+import contextlib
 import time
 
 import numpy as np
 
-from jaxagents.errors import JaxAgentsError
+from jaxagents.errors import JaxAgentsError, WriteError
 from jaxagents.findings import ledger, portrait
 from jaxagents.findings.finding import Finding, warnings_among
 from jaxagents.findings.portrait import Portrait
@@ -50,10 +51,11 @@ class Diagnosis:
         for behavior in due:
             self._review(behavior, over=False)
         if due and (self._outline() != self._written or time.monotonic() >= self._next_writing):
-            self.write(folder)
+            with contextlib.suppress(WriteError):  # A viewer may hold a file. The run's end reports what lasts.
+                self.write(folder)
 
     def conclude(self, folder: RunFolder, *, over: bool) -> None:
-        """Reviews all for the last time. A run that failed is not `over`, since it was meant to see more."""
+        """Reviews all for the last time. A run that was cut short is not `over`, since it was meant to see more."""
         for behavior in self._behaviors:
             self._review(behavior, over=over)
         self.write(folder)
@@ -83,7 +85,8 @@ class Diagnosis:
         moments = behavior.learner.state.policy.normalizer.sensors
         deviations = [np.sqrt(np.asarray(each.variance)) if each else None for each in moments]
         found = behavior.watch.findings(behavior.step, deviations, over=over)
-        self._ledger.update(behavior.name, found, behavior.step, behavior.steps.first_step)
+        first_step = behavior.steps.first_step
+        self._ledger.update(behavior.name, found, behavior.step, first_step, improved=behavior.watch.has_improved)
 
     def _outline(self) -> object:
         return [(finding.subject, finding.level) for finding in self.findings]

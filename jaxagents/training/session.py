@@ -11,7 +11,7 @@ from jaxagents.config.settings import RunSettings
 from jaxagents.errors import JaxAgentsError, WriteError
 from jaxagents.findings.finding import warnings_among
 from jaxagents.log import logger, silenced
-from jaxagents.metrics.progress import LiveConsole, ProgressRow
+from jaxagents.metrics.progress import FIRST_AGENTS, NOTICEABLE_SECONDS, PLAYER, LiveConsole, ProgressRow
 from jaxagents.metrics.sinks import CallbackSink
 from jaxagents.metrics.statistics import Callback
 from jaxagents.metrics.time_shares import advice, shares_between
@@ -39,9 +39,8 @@ from jaxagents.training.entries import entry_for, quoted
 from jaxagents.training.held_folder import HeldFolder
 
 _FOLDER_CHECK_SECONDS = 1.0
-_NOTICEABLE_SECONDS = 1.0
 _SLOW_PARTS = {  # What the console says while one of the timers runs for long.
-    "environment": "Waiting for a player",
+    "environment": PLAYER,
     "setup": "Setting up the networks",
     "learn": "Learning from the latest steps",
     "meet": "Waiting for the other processes",
@@ -175,9 +174,8 @@ class Session:
                 earlier_run.require_some_behavior(self.settings, scene)
             run = RunContext(self.settings, self.timers, self.curriculum, self.cluster, self._saved, unity_package)
             choices = {name: self._choose(name, spec, populations, scene) for name, spec in specs.items()}
-            agents = {name: population.agents for name, population in populations.items()}
             new = [
-                Behavior(name, spec, choices[name].settings, run, agents=agents.get(name))
+                Behavior(name, spec, choices[name].settings, run, population=populations.get(name))
                 for name, spec in specs.items()
             ]
             for behavior in new:
@@ -232,8 +230,7 @@ class Session:
         self._writes_timers = not (self.settings.checkpoint_settings.inference and self.folder.timers.exists())
         if self.settings.checkpoint_settings.resume:
             self.diagnosis.resume(self.folder)
-        if self._log:
-            self._log.write_to(self.folder.log)
+        self._point_log_at_folder()
 
     def _progress_rows(self) -> list[ProgressRow]:
         """The console's thread calls this, so it only reads."""
@@ -246,10 +243,10 @@ class Session:
     def _awaited_now(self) -> str | None:
         part, seconds = self.timers.current
         if not self.behaviors and part != "setup":
-            return "Waiting for the scene's first agents"
+            return FIRST_AGENTS
         if part == "environment":  # Each poll is short, however long the players are silent.
             seconds = time.monotonic() - self.last_report_time
-        return _SLOW_PARTS.get(part) if seconds > _NOTICEABLE_SECONDS else None
+        return _SLOW_PARTS.get(part) if seconds > NOTICEABLE_SECONDS else None
 
     def _restore_folder(self) -> None:
         self._next_folder_check = time.monotonic() + _FOLDER_CHECK_SECONDS
@@ -258,8 +255,12 @@ class Session:
         if self._held.run_id != flags.run_id:
             moved = flags.model_copy(update={"run_id": self._held.run_id})
             self.settings = self.settings.model_copy(update={"checkpoint_settings": moved})
-            if self._log:
-                self._log.write_to(self.folder.log)
+        if self.behaviors:
+            self._point_log_at_folder()
+
+    def _point_log_at_folder(self) -> None:
+        if self._log and self.cluster.leads and not self.settings.checkpoint_settings.inference:
+            self._log.write_to(self.folder.log)
 
     def _save_all(self, failure: BaseException | None) -> None:
         """One behavior's failure to save spares the others. Of all that goes wrong, the first is the error."""
@@ -288,7 +289,7 @@ class Session:
             behavior.saver.save()
 
     def _conclude(self, failure: BaseException | None) -> None:
-        self.diagnosis.conclude(self.folder, over=not failure)
+        self.diagnosis.conclude(self.folder, over=not failure and self.stop_reason == "max_steps")
 
     def _with_what_survives(self, error: object) -> str:
         saving_behaviors = [behavior for behavior in self.behaviors.values() if behavior.saver.writes]

@@ -100,6 +100,56 @@ class Memory(Quiz):
     delay = 5
 
 
+class WindUp(Buttons):
+    """A push comes three decisions after its button."""
+
+    queue = (0, 0, 0)
+
+    def push(self, action):
+        due, *self.queue = *self.queue, super().push(action)
+        return due
+
+
+class Patient(Courier):
+    """Only arriving pays, and at first only the lucky episodes have ended."""
+
+    max_step = 200
+
+    def outcome(self, arrived, fell, action):
+        self.position = self.position.clip(-8, 8)
+        return 1.0 * arrived, arrived
+
+
+class Level(Courier):
+    """It observes its height, on a flat floor."""
+
+    sensors = (ObservationSpec((7,), name="VectorSensor_size7"),)
+
+    def observe(self):
+        return [np.column_stack([super().observe()[0], np.full(self.agents, 0.5)])]
+
+
+class KinematicWithFlag(Level):
+    def observe(self):
+        return [np.column_stack([Courier.observe(self)[0] * [1, 1, 0, 0, 1, 1], self.position[:, 0] > 0])]
+
+
+class StandIn(Courier):
+    """It often sees float.MaxValue, for "no parcel in sight"."""
+
+    def observe(self):
+        (values,) = super().observe()
+        values[self.random.random(self.agents) < 0.05, 4] = 3.4e38
+        return [values]
+
+
+class Salary(Courier):
+    """No reward is huge, but their sum is."""
+
+    def outcome(self, arrived, fell, action):
+        return 20 - np.linalg.norm(self.parcel - self.position, axis=1).clip(0, 10), np.zeros(self.agents, bool)
+
+
 class Centimetres(Courier):
     def observe(self):
         return [super().observe()[0] * [1, 1, 1, 1, 500, 500]]
@@ -136,7 +186,7 @@ class Untagged(Courier):
 
 
 class BlackCamera(Courier):
-    sensors = (*Courier.sensors, ObservationSpec((1, 20, 20), (1, 2, 2), name="Camera", compressed=True))
+    sensors = (*Courier.sensors, ObservationSpec((1, 20, 20), (1, 2, 2), name="GrayscaleCamera", compressed=True))
 
     def observe(self):
         return [*super().observe(), np.zeros((self.agents, 1, 20, 20))]
@@ -195,6 +245,13 @@ class Unwired(Courier):
 
 class UnwiredButtons(Unwired):
     actions = Buttons.actions
+
+
+class UnwiredWithMask(UnwiredButtons):
+    def _advance(self, actions):
+        steps = super()._advance(actions)
+        steps["Courier?team=0"][0].action_mask = [np.tile(np.arange(5) == 4, (self.agents, 1))]
+        return steps
 
 
 class Hurried(Courier):

@@ -41,7 +41,8 @@ def test_a_sound_scene_is_described_and_passes(capsys):
     main(["check", "--env", "builtin:FoodCollector", "--seed", "1", "--steps", "2000"])
     output = capsys.readouterr().out
     assert "Behavior FoodCollector: 16 agents, 2,000 steps at random" in output
-    assert "Actions: 2 continuous, and discrete branches of 2 choices" in output and "Found nothing wrong" in output
+    assert "Actions: 2 continuous, and discrete branches of 2 choices" in output and "0 warnings and 1 note" in output
+    assert "too few to judge whether its values change" in output
     assert not Path("results").exists()
 
 
@@ -52,7 +53,7 @@ def test_a_warning_fails_a_scene_but_not_a_valid_config(capsys):
     with pytest.raises(SystemExit, match="1"):
         main(["check", config, "--env", "builtin:FoodCollector", "--steps", "1100", "--json"])
     document = json.loads(capsys.readouterr().out)
-    keys = [finding["setting"].removeprefix("hyperparameters.") for finding in document["findings"]]
+    keys = [finding["setting"].removeprefix("hyperparameters.") for finding in document["findings"][:3]]
     assert document["format_version"] == 1 and keys == ["learning_rate", "beta", "epsilon"]
     assert document["behaviors"]["FoodCollector"]["sensors"][0]["shape"] == [3]
 

@@ -31,6 +31,10 @@ def levels(findings):
         (scenes.Centimetres, {"trainer_type": "auto"}, {}),
         (scenes.Kilometres, {}, {"observation-scale": "warning"}),
         (scenes.Spike, NORMALIZED, {"observation-outlier": "warning"}),
+        (scenes.StandIn, NORMALIZED, {"observation-outlier": "warning"}),
+        (scenes.Level, {}, {"observation-constant": "note"}),
+        (scenes.KinematicWithFlag, {}, {"observation-constant": "warning"}),
+        (scenes.Salary, {}, {"reward-scale": "warning"}),
         (scenes.Kinematic, {}, {"observation-constant": "warning"}),
         (scenes.Untagged, {}, {"observation-constant": "note"}),
         (scenes.BlackCamera, {}, {"observation-constant": "warning"}),
@@ -56,10 +60,15 @@ def test_a_mistake_gets_its_finding_and_no_other(scene, entry, expected):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_idle_actions_are_told_from_faint_late_and_indirect_ones(seed):
-    for scene in (scenes.Courier, scenes.Buttons, scenes.Heavy, scenes.Memory):
+    for scene in (scenes.Courier, scenes.Buttons, scenes.Heavy, scenes.Memory, scenes.WindUp):
         assert not found(scene, seed=seed), scene
-    for scene in (scenes.Unwired, scenes.UnwiredButtons):
+    for scene in (scenes.Unwired, scenes.UnwiredButtons, scenes.UnwiredWithMask):
         assert levels(found(scene, seed=seed)) == {"actions-no-effect": "warning"}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_returns_are_not_called_constant_while_only_the_lucky_episodes_have_ended(seed):
+    assert "warning" not in levels(found(scenes.Patient, seed=seed)).values()
 
 
 def test_a_blind_agent_gets_one_finding_for_all_its_values():
@@ -71,7 +80,7 @@ def test_a_blind_agent_gets_one_finding_for_all_its_values():
     [
         (scenes.Centimetres, [4, 5], "Values 4 and 5 of sensor 'VectorSensor_size6' reach"),
         (scenes.Kinematic, [2, 3], "Values 2 and 3 of sensor 'VectorSensor_size6' have not changed"),
-        (scenes.Spike, [3], "but has once reached 1e+10"),
+        (scenes.Spike, [3], "but has reached 1e+10"),
     ],
 )
 def test_a_finding_names_the_sensor_and_the_values(scene, indices, words):

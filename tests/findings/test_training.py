@@ -50,12 +50,14 @@ def test_a_finding_is_printed_once_kept_and_judged_anew_after_a_resume(capsys):
     assert Path("results/ppo/run_logs/trainer.log").read_text(encoding="utf-8").count("Running on") == 3
 
 
+@pytest.mark.slow
 def test_endless_episodes_are_a_note_until_the_evidence_is_in(capsys):
     assert warnings(train(scenes.Forever, TINY, 20_000)) == {"episode-endless"}
     output = capsys.readouterr()
     assert output.out.count("They may only be long") == 1 and output.err.count("No episode has ended") == 1
 
 
+@pytest.mark.slow
 def test_an_outlier_that_was_not_watched_shows_in_the_normaliser():
     entry = SMALL | {"network_settings": TINY["network_settings"] | {"normalize": True}}
     (finding,) = train(scenes.LateSpike, entry, 20_000).findings
@@ -73,6 +75,18 @@ def test_the_ledger_takes_back_only_what_later_steps_can_refute(capsys):
     assert ledger.findings == both[1:]
 
 
+def test_an_obstacle_outlasts_a_resume_and_goes_once_the_return_rises():
+    deaf, blind, large = (
+        Finding(kind, "warning", "A", "") for kind in ("actions-no-effect", "critic-blind", "reward-scale")
+    )
+    ledger = Ledger([deaf, large])
+    for step, found in ((1000, [blind]), (50_000, [])):
+        ledger.update("A", found, step)
+    assert [finding.kind for finding in ledger.findings] == [deaf.kind, blind.kind]
+    ledger.update("A", [], 60_000, improved=True)
+    assert not ledger.findings
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_the_periods_hold_the_moments_of_their_episodes(seed):
     random = np.random.default_rng(seed)
@@ -88,10 +102,15 @@ def test_the_periods_hold_the_moments_of_their_episodes(seed):
         assert period[:4] == pytest.approx((own.sum(), returns[own].mean(), returns[own].var(), lengths[own].mean()))
 
 
-def course(level, lessons=lambda share: {}, **entry):
+def new_watch(entry=(), **circumstances):
+    settings = load_settings({"default_settings": dict(entry)}).default_settings
+    circumstances = {"agents": 8, "training": True, "untrained": True, "has_parameters": False} | circumstances
+    return Watch("A", vector_spec([1], 1), settings, **circumstances)
+
+
+def course(level, lessons=lambda share: {}, competes=False, **entry):
     """Returns the findings for half a million steps whose mean return is `level` of the share of them that is over."""
-    settings = load_settings({"default_settings": entry}).default_settings
-    watch = Watch("A", vector_spec([1], 1), settings, agents=8, training=True, untrained=True, has_parameters=False)
+    watch = new_watch(entry, competes=competes)
     random = np.random.default_rng(0)
     for step in range(0, 500_000, 1000):
         returns = level(step / 5e5) + random.normal(0, 1, 10)
@@ -109,7 +128,26 @@ def test_the_course_of_the_returns_is_judged():
     assert course(lambda share: min(20, 100 * share)) == {"plateau": "note"}
     assert course(fall) == {"collapse": "warning"}
     assert course(fall, lessons=lambda share: {"height": share >= 0.6}) == {}
-    assert course(fall, self_play={}) == {}
+    assert course(fall, self_play={}) == course(lambda share: 0, competes=True) == {}
+
+
+def test_the_quick_episodes_that_end_first_are_not_taken_for_the_start():
+    watch, random, age = new_watch(agents=64), np.random.default_rng(0), np.zeros(64, int)
+    for frame in range(1, 10_000):
+        age += 1
+        wins = random.random(64) < 0.001 + 0.02 * (frame / 10_000) ** 3
+        ends = wins | (age == 1000)
+        watch.add_episodes(64 * frame, Episodes(1.0 * wins[ends], np.zeros(ends.sum()), age[ends]), {})
+        watch.evidence.add_update({})
+        age[ends] = 0
+    assert watch.evidence.start.mean == pytest.approx(1 - np.exp(-1), abs=0.15)
+    assert watch.has_improved and not warnings_among(watch.findings(640_000))
+
+
+def test_a_short_resume_does_not_make_long_episodes_endless():
+    for first_step, level in ((0, "warning"), (10**6, "note")):
+        (finding,) = new_watch(agents=32, first_step=first_step).findings(first_step + 25_000, over=True)
+        assert (finding.kind, finding.level) == ("episode-endless", level)
 
 
 @pytest.mark.slow
@@ -124,6 +162,13 @@ def test_the_course_of_the_returns_is_judged():
         (scenes.Doomed, SMALL, 20_000, "reward-constant"),
         (scenes.Hurried, SMALL, 60_000, "ending-pays"),
         (scenes.Courier, with_hyperparameters(learning_rate=0.02, num_epoch=20), 40_000, "update-too-large"),
+        (
+            scenes.Buttons,
+            with_hyperparameters(beta=0, learning_rate=0.02, epsilon=0.9, num_epoch=30),
+            80_000,
+            "entropy-collapsed",
+        ),
+        (scenes.Patient, SMALL, 150_000, None),
         (scenes.HiddenParcel, SMALL, 130_000, "critic-blind"),
         (scenes.Worn, SMALL, 90_000, "collapse"),
         (scenes.Courier, with_hyperparameters(learning_rate=1e-6), 130_000, "plateau"),

@@ -54,8 +54,8 @@ def test_a_run_leaves_ml_agents_layout(capsys):
         LATEST.as_posix(),
         "Basic/metrics.jsonl",
         "configuration.yaml",
-        "run_logs/timers.json",
-        "run_logs/training_status.json",
+        *(f"run_logs/{name}.json" for name in ("timers", "training_status", "findings", "scene")),
+        "run_logs/trainer.log",
     }
     assert {name for name in files(run.folder) if "tfevents" not in name} - {"run_logs/.lock"} == numbered | others
 
@@ -76,7 +76,9 @@ def test_a_run_leaves_ml_agents_layout(capsys):
 
     tags = events(run.folder / "Basic").Tags()
     policy = ["Entropy", "Extrinsic Reward", "Extrinsic Value Estimate", "Learning Rate", "Epsilon", "Beta"]
+    policy += ["KL", "Clip Fraction", "Extrinsic Explained Variance"]
     expected = [
+        "Losses/Gradient Norm",
         "Environment/Cumulative Reward",
         "Environment/Episode Length",
         "Losses/Policy Loss",

@@ -183,8 +183,10 @@ class HostBehavior:
         if report.spoiled and any(agents.any() for agents in report.spoiled):
             self._watched.drop(report.player)  # Some agents are missing, and their next sightings must not pair up.
         self._watched.record(report.side, report.decisions, report.terminals, action, entropy)
-        if self._watched.rows >= wanted and (steps := self._watched.take()):
-            self.behavior.record_stretch(steps)
+        if self._watched.rows >= wanted:
+            agents = self._watched.agents * self._cluster.size
+            if steps := self._watched.take():
+                self.behavior.record_stretch(steps, agents)
 
     def _set_aside(self, collector: Collector, report: TeamReport, choice: Any) -> tuple[TeamReport, Any]:
         """Forgets the spoiled agents. One whose new episode is spoiled may have ended a sound one, which is kept."""

@@ -13,7 +13,7 @@ from jaxagents.errors import JaxAgentsError
 from jaxagents.findings.finding import Finding
 from jaxagents.findings.portrait import Portrait
 from jaxagents.findings.transitions import ReportLog
-from jaxagents.findings.watch import Watch
+from jaxagents.findings.watch import LONGEST_STRETCH, Watch
 from jaxagents.inference.stepping import Stepper
 from jaxagents.metrics.progress import ProgressRow
 from jaxagents.metrics.statistics import Episodes
@@ -28,7 +28,6 @@ from jaxagents.training.sources import Given
 USUAL_STEPS = 6000
 USUAL_SECONDS = 20.0
 _FEWEST_DECISIONS = 50  # Of each agent, however many there are.
-_LONGEST_STRETCH = 16_384
 
 
 class Inspected(NamedTuple):
@@ -88,6 +87,7 @@ class _RandomBehavior:
             training=False,
             untrained=True,
             has_parameters=bool(run.environment_parameters),
+            competes=population.competes,
         )
         self._generator = np.random.default_rng(run.env_settings.seed)
         self._log = ReportLog()
@@ -98,7 +98,7 @@ class _RandomBehavior:
         self._log.record(side, decisions, terminals, action, np.zeros(len(decisions)))
         self.steps += len(decisions)
         self._follow_episodes(side, decisions, terminals)
-        if self._log.rows >= _LONGEST_STRETCH:
+        if self._log.rows >= LONGEST_STRETCH:
             self._hand_over()
         return action
 
@@ -110,7 +110,7 @@ class _RandomBehavior:
         )
 
     def _hand_over(self) -> None:
-        is_a_scrap = self._watch.evidence.first_stretch and self._log.rows < _LONGEST_STRETCH // 8
+        is_a_scrap = self._watch.evidence.first_stretch and self._log.rows < LONGEST_STRETCH // 8
         if not is_a_scrap and (steps := self._log.take()):
             self._watch.add_steps(self.steps, steps)
 

@@ -30,6 +30,10 @@ class Population(NamedTuple):
     teams: int = 1
     has_rivals: bool = False  # Whether another behavior plays for another team.
 
+    @property
+    def competes(self) -> bool:
+        return self.teams > 1 or self.has_rivals
+
 
 def pick_trainer(entry: AutoSettings, spec: BehaviorSpec, population: Population) -> tuple[str, str]:
     """Returns a `trainer_type` that has every hyperparameter that the user set, and the reason for it."""

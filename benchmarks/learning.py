@@ -56,7 +56,7 @@ _ON_POLICY = [
 
 
 def learning(bench: Bench) -> str:
-    """ML-Agents plays each task once, and its time is scaled to the median of its steps."""
+    """ML-Agents plays each task once for as many steps as we do, and its time is scaled to the median that it needs."""
     ours = {}
     peers = {}
     rows = []
@@ -67,9 +67,11 @@ def learning(bench: Bench) -> str:
         seconds = statistics.median(run["seconds"] for run in ours[name])
         peer_seconds = math.inf
         if bench.peer:
-            settings = peer.settings | {"max_steps": int(bench.scale * peer.settings["max_steps"])}
+            settings = peer.settings | {"max_steps": int(bench.scale * task.steps)}
+            # Its rate must not fall to 0 within what is only the start of its run.
+            settings["hyperparameters"] = settings["hyperparameters"] | {"learning_rate_schedule": "constant"}
             trial = Trial(name, bench.seeds[0], pause=_PAUSE)
-            peers[name] = _run(bench, "peer", (str(bench.peer),), settings, trial, "--until-goal")
+            peers[name] = _run(bench, "ml-agents", (str(bench.peer),), settings, trial)
             peer_seconds = peers[name]["start_up_s"] + peer.steps / peers[name]["steps_per_s"]
         row = [
             name,
@@ -143,13 +145,14 @@ def _run(
         times, frames = np.transpose(record["times"])
         ends, returns = np.transpose(record["returns"])
         steps = task.steps_to_goal(ends, returns)
+        half = len(times) // 2  # The short episodes at the start cost ML-Agents more for each step.
         shown = slice(None, None, max(1, len(ends) // _CURVE_POINTS))
         print(f"{who}, {trial.workload}, seed {trial.seed}: steps to the goal: {_number(steps)}", flush=True)
         return {
             "steps": steps,
             "seconds": np.interp(steps, frames, times) - played.started if math.isfinite(steps) else math.inf,
             "start_up_s": times[0] - played.started,
-            "steps_per_s": frames[-1] / (times[-1] - times[0]),
+            "steps_per_s": (frames[-1] - frames[half]) / (times[-1] - times[half]),
             "curve": np.column_stack([ends, task.curve(ends, returns)])[shown].tolist(),
             "illegal_actions": record["illegal_actions"],
         }
@@ -173,12 +176,13 @@ def _plot(ours: dict[str, Runs], peers: dict[str, dict[str, Any]], path: Path) -
         _draw(axis, runs, "C0", "jaxagents, auto")
         _draw(axis, [peers[name]] if name in peers else [], "C1", "ML-Agents")
         axis.axhline(PUBLIC_TASKS[name].goal, color="grey", linestyle=":", label="Goal")
-        axis.set(title=name, xlabel="Thousands of steps", ylabel="Return")
-    figure.axes[0].legend()
+        axis.plot(PEERS[name].steps, PUBLIC_TASKS[name].goal, "C1*", markersize=12, label="ML-Agents reaches it")
+        axis.set(title=name, xlabel="Steps", ylabel="Return", xscale="log", xlim=(1000, 400_000))
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     figure.savefig(path, dpi=80)
 
 
 def _draw(axis: Any, runs: Sequence[dict[str, Any]], colour: str, label: str) -> None:
     for index, run in enumerate(runs):
         steps, returns = np.transpose(run["curve"])
-        axis.plot(steps / 1000, returns, colour, linewidth=1, label=None if index else label)
+        axis.plot(steps, returns, colour, linewidth=1, label=None if index else label)

@@ -125,15 +125,12 @@ def _door_key() -> Any:
     return gymnasium.wrappers.FlattenObservation(seen)
 
 
-def _for_games(
-    trainer: str = "ppo", normalize: bool = False, gamma: float = 0.99, steps: int = 300_000
-) -> dict[str, Any]:
+def _for_games(trainer: str = "ppo", normalize: bool = False, gamma: float = 0.99) -> dict[str, Any]:
     return {
         "trainer_type": trainer,
         "hyperparameters": {"batch_size": 256, "buffer_size": 2048, "learning_rate": 1e-3},
         "network_settings": {"normalize": normalize},
         "reward_signals": {"extrinsic": {"gamma": gamma}},
-        "max_steps": steps,
     }
 
 
@@ -143,7 +140,6 @@ _FOR_PHYSICS = {
     "network_settings": {"normalize": True},
     "reward_signals": {"extrinsic": {"strength": 0.05}},
     "time_horizon": 256,
-    "max_steps": 300_000,
 }
 PUBLIC_TASKS = {
     "Hopper": PublicTask(_registered("Hopper-v5"), 649, 16, 30_000),
@@ -162,6 +158,6 @@ PEERS = {
     "Walker": Peer(_FOR_PHYSICS, 259_920),
     "Lander": Peer(_FOR_PHYSICS, 142_256),
     "Breakout": Peer(_for_games(), 96_624),
-    "DoorKey": Peer(_for_games(normalize=True, steps=150_000), 43_904),
+    "DoorKey": Peer(_for_games(normalize=True), 43_904),
     "Spread": Peer(_for_games("poca", gamma=0.95), 136_800),
 }

@@ -44,7 +44,7 @@ def test_every_kind_of_finding_has_an_entry():
     files = [*(ROOT / "jaxagents" / "findings").glob("*.py"), ROOT / "jaxagents" / "commands" / "check.py"]
     source = "".join(path.read_text(encoding="utf-8") for path in files)
     kinds = set(re.findall(r'[Ff]inding\(\s*"([a-z-]+)"', source))
-    assert kinds == set(re.findall(r"^\| `([a-z-]+)` \|", page("not-learning"), re.M)) and len(kinds) == 18
+    assert kinds == set(re.findall(r"^\| `([a-z-]+)` \|", page("not-learning"), re.M)) and len(kinds) == 19
 
 
 def test_every_setting_and_task_is_documented():

@@ -174,6 +174,9 @@ def _has_dead_value(sensor: SensorEvidence) -> bool:
 
     A constant other than 0 is mostly a height or a size. Among flags and cells, some have simply not come up yet.
     """
+    extremes = np.append(sensor.lowest, sensor.highest)
+    if (extremes == extremes.round()).all() and (sensor.highest > 1).any():  # It holds the numbers of cells.
+        return False
     is_flag = np.pad(sensor.rests, 1)
     edges = np.flatnonzero(np.diff(np.pad(sensor.constant, 1)))
     return any(

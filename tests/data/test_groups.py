@@ -105,6 +105,7 @@ class Legacy(Task):
         return clock + 1, {"Legacy?team=0": Outcome(reward, ended, jnp.zeros(2, bool), jnp.full(2, 2.0 * (clock == 1)))}
 
 
+@pytest.mark.slow
 def test_poca_counts_mates_rewards_and_credits_a_member_with_what_its_group_earns_later(capsys):
     entry = {
         "trainer_type": "poca",

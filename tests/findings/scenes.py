@@ -134,6 +134,11 @@ class KinematicWithFlag(Level):
         return [np.column_stack([Courier.observe(self)[0] * [1, 1, 0, 0, 1, 1], self.position[:, 0] > 0])]
 
 
+class Cells(Courier):
+    def observe(self):
+        return [np.round(5 * super().observe()[0]) * [1, 1, 0, 0, 1, 1]]
+
+
 class StandIn(Courier):
     """It often sees float.MaxValue, for "no parcel in sight"."""
 

@@ -32,6 +32,7 @@ def levels(findings):
         (scenes.Kilometres, {}, {"observation-scale": "warning"}),
         (scenes.Spike, NORMALIZED, {"observation-outlier": "warning"}),
         (scenes.StandIn, NORMALIZED, {"observation-outlier": "warning"}),
+        (scenes.Cells, {}, {"observation-constant": "note"}),
         (scenes.Level, {}, {"observation-constant": "note"}),
         (scenes.KinematicWithFlag, {}, {"observation-constant": "warning"}),
         (scenes.Salary, {}, {"reward-scale": "warning"}),

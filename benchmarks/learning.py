@@ -67,9 +67,9 @@ def learning(bench: Bench) -> str:
         seconds = statistics.median(run["seconds"] for run in ours[name])
         peer_seconds = math.inf
         if bench.peer:
-            settings = peer.settings | {"max_steps": int(bench.scale * task.steps)}
             # Its rate must not fall to 0 within what is only the start of its run.
-            settings["hyperparameters"] = settings["hyperparameters"] | {"learning_rate_schedule": "constant"}
+            hyperparameters = peer.settings["hyperparameters"] | {"learning_rate_schedule": "constant"}
+            settings = {**peer.settings, "hyperparameters": hyperparameters, "max_steps": int(bench.scale * task.steps)}
             trial = Trial(name, bench.seeds[0], pause=_PAUSE)
             peers[name] = _run(bench, "ml-agents", (str(bench.peer),), settings, trial)
             peer_seconds = peers[name]["start_up_s"] + peer.steps / peers[name]["steps_per_s"]

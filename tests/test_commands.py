@@ -27,7 +27,7 @@ def write(config):
     return "c.yaml"
 
 
-@pytest.mark.parametrize(("task", "enough"), [("3DBall", 95), ("Basic", 0.92)])
+@pytest.mark.parametrize(("task", "enough"), [pytest.param("3DBall", 95, marks=pytest.mark.slow), ("Basic", 0.92)])
 def test_a_built_in_task_learns_with_no_config_and_its_model_scores_the_same(task, enough, capsys):
     main(["train", "--env", f"builtin:{task}", "--seed", "1", "--time-scale", "5"])
     *_, last = scalars(f"results/ppo/{task}", "Environment/Cumulative Reward").values()

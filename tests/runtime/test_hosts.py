@@ -70,7 +70,7 @@ def final_return(name="Echo"):
     "plans",
     [
         pytest.param(({}, {}), marks=slow),
-        ({"agents": 3}, {"agents": 20}),
+        pytest.param(({"agents": 3}, {"agents": 20}), marks=slow),
         pytest.param(({}, {"name": "Other"}), marks=slow),
     ],
     ids=["equal", "unequal", "a behavior each"],

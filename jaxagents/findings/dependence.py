@@ -52,15 +52,16 @@ def dependence_on_actions(spec: BehaviorSpec, steps: Transitions) -> Dependence 
     obs = np.hstack([nothing, *(now for sensor, now, _ in sensors if has_values(sensor))])
     next_obs = np.hstack([nothing, *(then for sensor, _, then in sensors if has_values(sensor))])
     situations = _standardized(obs, _MOST_SITUATIONS)
-    actions = _unpredictable_part(actions, situations)
+    components = _main_components(situations)
+    actions = _unpredictable_part(actions, components)
     change = next_obs - obs
-    changes = _unpredictable_part(_standardized(change, _MOST_CHANGES), situations)
+    changes = _unpredictable_part(_standardized(change, _MOST_CHANGES), components)
     results = _standardized(np.column_stack([steps.reward, steps.terminated]))
     memories = _standardized(_episode_means(situations, steps.follows))
 
     outcomes = [results, _standardized(np.abs(changes).sum(axis=1, keepdims=True))]
     acceleration = np.where(steps.follows[:, None], change - np.roll(change, 1, 0), 0)
-    accelerations = _unpredictable_part(_standardized(acceleration, _MOST_CHANGES), situations)
+    accelerations = _unpredictable_part(_standardized(acceleration, _MOST_CHANGES), components)
     outcomes += [changes, _standardized(np.abs(changes)), accelerations]
     scores = [_scores(actions, np.hstack(outcomes))]
     later = np.hstack([results, changes, accelerations])
@@ -92,10 +93,13 @@ def _action_features(spec: BehaviorSpec, steps: Transitions) -> np.ndarray | Non
     return standardized if standardized.size else None
 
 
-def _unpredictable_part(values: np.ndarray, situations: np.ndarray) -> np.ndarray:
-    """Takes out what the situation explains: of an action a policy's leanings, and of a change the body's momentum."""
+def _main_components(situations: np.ndarray) -> np.ndarray:
     _, directions = np.linalg.eigh(situations.T @ situations)
-    components = situations @ directions[:, -_COMPONENTS:]
+    return situations @ directions[:, -_COMPONENTS:]
+
+
+def _unpredictable_part(values: np.ndarray, components: np.ndarray) -> np.ndarray:
+    """Takes out what the situation explains: of an action a policy's leanings, and of a change the body's momentum."""
     weights, *_ = np.linalg.lstsq(components, values, rcond=1e-4)
     return values - components @ weights
 

@@ -29,18 +29,18 @@ class Range:
         self.count = 0
         self.lowest = math.inf
         self.highest = -math.inf
-        self.total = 0.0
+        self._total = 0.0
 
     def add(self, values: np.ndarray) -> None:
         if numbers := values.tolist():  # There are mostly only a few, for which NumPy is slower.
             self.count += len(numbers)
             self.lowest = min(self.lowest, *numbers)
             self.highest = max(self.highest, *numbers)
-            self.total += sum(numbers)
+            self._total += sum(numbers)
 
     @property
     def mean(self) -> float:
-        return self.total / self.count
+        return self._total / self.count
 
     @property
     def peak(self) -> float:

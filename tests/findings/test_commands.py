@@ -53,7 +53,9 @@ def test_a_warning_fails_a_scene_but_not_a_valid_config(capsys):
     with pytest.raises(SystemExit, match="1"):
         main(["check", config, "--env", "builtin:FoodCollector", "--steps", "1100", "--json"])
     document = json.loads(capsys.readouterr().out)
-    keys = [finding["setting"].removeprefix("hyperparameters.") for finding in document["findings"][:3]]
+    *warnings, note = document["findings"]
+    keys = [finding["setting"].removeprefix("hyperparameters.") for finding in warnings]
+    assert note["kind"] == "short-look"
     assert document["format_version"] == 1 and keys == ["learning_rate", "beta", "epsilon"]
     assert document["behaviors"]["FoodCollector"]["sensors"][0]["shape"] == [3]
 

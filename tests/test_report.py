@@ -18,6 +18,7 @@ from jaxagents.report.comparison import differing_keys, ranked_groups
 from jaxagents.report.stored_run import RETURN, read_run, read_runs
 from jaxagents.report.verdict import verdict_on
 from jaxagents.results.folder import RunFolder, file_name
+from tests.findings import scenes
 from tests.test_commands import failure
 
 RISE = np.linspace(0, 1, 40)
@@ -159,3 +160,24 @@ def test_seeds_of_samplers_do_not_tell_runs_apart_and_old_settings_are_judged(ca
     with pytest.raises(SystemExit, match="1"):
         main(["check", str(folder)])
     assert "learning_rate is 0.3" in capsys.readouterr().out
+
+
+def test_a_reopened_run_is_evaluated_in_the_lesson_that_it_reached():
+    class Wages(scenes.Courier):
+        max_step, takes_parameters = 2, True
+
+        def receive_parameters(self, parameters):
+            (self.wage,) = parameters["wage"].numbers
+
+        def outcome(self, arrived, fell, action):
+            return np.full(self.agents, self.wage), fell
+
+    criteria = {"behavior": "Courier", "measure": "progress", "threshold": 0.1}
+    lessons = [{"name": "Low", "value": 1, "completion_criteria": criteria}, {"name": "High", "value": 3}]
+    rated = [lessons[0] | {"completion_criteria": criteria | {"measure": "elo", "threshold": 9000}}, lessons[1]]
+    config = {
+        "behaviors": {"Courier": {"max_steps": 600, "self_play": {}}},
+        "environment_parameters": {"wage": {"curriculum": lessons}, "rank": {"curriculum": rated}},
+    }
+    run = jaxagents.learn(config, Wages())
+    assert jaxagents.load_run(run.folder, Wages()).evaluate(3).returns.tolist() == [6, 6, 6]

@@ -58,6 +58,8 @@ def _as_it_ended(stored: StoredRun) -> dict[str, Any]:
     folder = RunFolder(stored.path)
     checkpoints = [path for name in stored.steps if (path := folder.latest(name)).is_file()]
     lessons = [Checkpoint.read(path, arrays=False).notes.get(LESSONS, {}) for path in checkpoints]
+    config = {key: stored.settings.get(key) for key in ("environment_parameters", "env_settings")}
     with silenced():
-        settings = load_settings({key: stored.settings.get(key) for key in ("environment_parameters", "env_settings")})
+        # The behaviors' own entries may name a plugin's trainer. These defaults allow any lesson's criteria.
+        settings = load_settings(config | {"default_settings": {"self_play": {}}})
         return evaluation_options(settings, Curriculum(settings, lessons, announce=False))

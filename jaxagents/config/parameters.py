@@ -105,7 +105,8 @@ class CompletionCriteria(Section):
             text = f"is {self.behavior!r}, which is not under 'behaviors:'"
             fix = suggestion(self.behavior, behaviors)
             if defaults is None:
-                raise block.error("behavior", f"{text}.{fix or ' Name one of: ' + ', '.join(behaviors) + '.'}")
+                choices = f" Name one of: {', '.join(behaviors)}." if behaviors else " Add an entry for it there."
+                raise block.error("behavior", f"{text}.{fix or choices}")
             block.warn("behavior", f"{text}, so the lesson cannot end until the scene has that behavior.{fix}")
         entry = behaviors.get(self.behavior, defaults)
         if self.measure == "elo" and entry and not entry.self_play:

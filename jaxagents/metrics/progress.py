@@ -100,7 +100,7 @@ class LiveConsole:
         self._closing = contextlib.ExitStack()
 
     def open(self) -> None:
-        if not self._console.is_terminal:
+        if not (self._console.is_terminal and self._console.file.isatty()):  # FORCE_COLOR sets only the first.
             return
         jax.monitoring.register_scalar_listener(self._note_beginning)
         self._closing.callback(jax.monitoring.unregister_scalar_listener, self._note_beginning)

@@ -9,13 +9,16 @@ import pytest
 import jaxagents
 from jaxagents.config.load import builtin_config, load_settings
 from jaxagents.env.builtin import TASKS
+from jaxagents.errors import WriteError
 from jaxagents.findings.finding import Finding, warnings_among
 from jaxagents.findings.ledger import Ledger
 from jaxagents.findings.progress import ReturnHistory
+from jaxagents.findings.transitions import ReportLog
 from jaxagents.findings.watch import Watch
 from jaxagents.metrics.statistics import Episodes
+from jaxagents.specs import ActionTuple
 from tests.findings import scenes
-from tests.support import vector_spec
+from tests.support import deciding, ending, vector_spec
 
 SMALL = {"hyperparameters": {"batch_size": 256, "buffer_size": 2048, "learning_rate": 1e-3}, "time_horizon": 32}
 TINY = SMALL | {"network_settings": {"hidden_units": 8, "num_layers": 1}}
@@ -48,6 +51,30 @@ def test_a_finding_is_printed_once_kept_and_judged_anew_after_a_resume(capsys):
     assert warnings(train(scenes.Courier, TINY, 23_000, resume=True)) == {"no-reward"}
     assert not train(scenes.Courier, TINY, 50_000, resume=True).findings
     assert Path("results/ppo/run_logs/trainer.log").read_text(encoding="utf-8").count("Running on") == 3
+
+
+def test_a_findings_file_that_cannot_be_written_costs_no_training():
+    def block_the_file(summary):
+        path = Path("results/ppo/run_logs/findings.json")
+        if not path.is_dir():
+            path.unlink(missing_ok=True)
+            (path / "held").mkdir(parents=True)
+
+    with pytest.raises(WriteError, match=r"findings\.json"):
+        train(scenes.Unpaid, TINY | {"summary_freq": 2000}, 20_000, callbacks=[block_the_file])
+    run = jaxagents.load_run("results/ppo")
+    assert run.steps["Courier"] >= 20_000 and run.models["Courier"].is_file()
+
+
+def test_agents_that_arrive_late_count_towards_the_decisions_of_each():
+    log = ReportLog()
+    for _ in range(2):
+        log.record((0, 0), deciding([0], [[0]]), ending([], np.zeros((0, 1))), ActionTuple([[0.0]]), np.zeros(1))
+    steps = log.take()
+    for agents, kinds in ((8, ["episode-endless"]), (400, [])):
+        watch = new_watch(agents=8)
+        watch.add_steps(50_000, steps, agents)
+        assert [finding.kind for finding in watch.findings(50_000)] == kinds
 
 
 @pytest.mark.slow

@@ -13,6 +13,7 @@ import yaml
 
 import jaxagents
 from jaxagents.__main__ import main
+from jaxagents.env import BuiltinEnvironment
 from jaxagents.env.builtin import TASKS
 from jaxagents.env.task import Outcome, Task, View
 from tests.support import ROOT, mean_return, script, vector_spec
@@ -132,3 +133,20 @@ def test_we_clone_unitys_recording_better_than_ml_agents(corpus, peer, port):
     returns = {name: mean_return("3DBall", f"results/{name}/3DBall.onnx") for name in ("theirs", "ours", "clone")}
     print(f"3DBall, cloned: {returns}")
     assert min(returns["ours"], returns["clone"]) >= 90 > returns["theirs"]
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+def test_auto_learns_through_lessons_beside_curiosity_and_rnd(on_device):
+    criteria = {"behavior": "FoodCollector", "measure": "progress", "threshold": 0.5}
+    lessons = [{"name": "First", "value": 1, "completion_criteria": criteria}, {"name": "Last", "value": 2}]
+    signals = {"extrinsic": {}, "curiosity": {"strength": 0.02}, "rnd": {"strength": 0.001}}
+    config = {
+        "behaviors": {"FoodCollector": {"trainer_type": "auto", "max_steps": 20_000, "reward_signals": signals}},
+        "environment_parameters": {"unused": {"curriculum": lessons}},
+    }
+    env = "builtin:FoodCollector" if on_device else BuiltinEnvironment("FoodCollector", seed=1)
+    run = jaxagents.learn(config, env, seed=1)
+    metrics = run.metrics()
+    assert metrics["Environment/Lesson Number/unused"][[0, -1]].tolist() == [0, 1]
+    assert np.nanmin(metrics["Policy/Curiosity Reward"]) > 0 and np.nanmin(metrics["Policy/Rnd Reward"]) > 0
+    assert mean_return("FoodCollector", run.models["FoodCollector"]) > 26  # Scripted play earns 32.8.

@@ -75,7 +75,8 @@ def test_sac_learns(unity_game):
 
 def test_auto_learns_in_as_many_steps_as_ppo_is_given(unity_game):
     train(unity_game, "", {"default_settings": {"max_steps": 30_000}}, auto=True)
-    assert results()[0]["right"] > 0.95
+    (result,) = results()
+    assert result["right"] > 0.95 and result["aim"] > 0.7
 
 
 def test_poca_learns_in_self_play_with_members_that_die(unity_game):

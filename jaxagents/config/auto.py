@@ -56,6 +56,8 @@ def read_behavior(
     is_auto = trainer_type == AUTO and AUTO not in TRAINERS  # A plugin may have a trainer of that name.
     if defaults and (is_auto or isinstance(defaults, AutoSettings)):
         inherited = given_values(defaults)
+        if "reward_signals" in entry and not isinstance(defaults, AutoSettings):
+            inherited.setdefault("reward_signals", {"extrinsic": {}})  # As it would get with another trainer.
         if not is_auto:
             known = trainer_in(entry).model_fields
             offered = inherited.get("hyperparameters", {})

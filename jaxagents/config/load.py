@@ -91,6 +91,9 @@ def _make_all_auto(block: Block) -> None:
         raise ConfigError("--auto cannot be used with a plugin that registers a trainer named 'auto'. Rename that.")
     if block.get("default_settings") is None:
         block["default_settings"] = Block(path="default_settings", place=block.place)
+    elif (defaults := block.child("default_settings")).get("trainer_type") != AUTO:
+        # Without the flag, these defaults would give every behavior the scene's rewards.
+        defaults.setdefault("reward_signals", Block.of({"extrinsic": {}}, defaults.path_to("reward_signals")))
     behaviors = block.child("behaviors")
     for entry in (block.child("default_settings"), *map(behaviors.child, behaviors)):
         entry["trainer_type"] = AUTO

@@ -163,6 +163,11 @@ def load_replay(behavior: Behavior, replay: Replay, folder: RunFolder) -> bool:
         return False
     replay.load(path)
     logger.info(f"Loaded {replay.sequences.valid.sum()} steps of replay from {path}.")
+    if not behavior.learner.update_schedule.save_replay_buffer:
+        logger.warning(
+            f"The replay of {behavior.name} may now outgrow 512 MiB, so it is no longer saved, and that file holds "
+            "only earlier steps. 'save_replay_buffer: true' saves it all the same."
+        )
     return True
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxagents
-from jaxagents.algos.sac import SAC
+from jaxagents.algos.nsac import NSAC
 from jaxagents.drivers.host.peers import minibatch_places
 from jaxagents.env import BuiltinEnvironment
 from jaxagents.results.checkpoint import Checkpoint
@@ -17,13 +17,16 @@ slow = pytest.mark.slow
 def train(trainer_type, task, on_device, max_steps, **flags):
     """A minibatch has 7 sequences of 3 steps, and episodes leave some of them short."""
     sizes = {"batch_size": 21, "buffer_size": 96, "learning_rate": 1e-3, "learning_rate_schedule": "constant"}
-    sizes |= {"steps_per_update": 16} if issubclass(TRAINERS[trainer_type], SAC) else {"num_epoch": 1}
+    sizes |= {"steps_per_update": 16} if not TRAINERS[trainer_type].on_policy else {"num_epoch": 1}
     network = {
         "hidden_units": 8,
         "num_layers": 1,
         "normalize": True,
         "memory": {"sequence_length": 3, "memory_size": 4},
     }
+    if issubclass(TRAINERS[trainer_type], NSAC):  # It has no memory.
+        sizes |= {"batch_size": 32, "buffer_init_steps": 0, "steps_per_update": 8}
+        network["memory"] = None
     entry = {"trainer_type": trainer_type, "hyperparameters": sizes, "network_settings": network, "time_horizon": 4}
     env = f"builtin:{task}" if on_device else BuiltinEnvironment(task, seed=0)
     run = jaxagents.learn({"default_settings": entry | {"max_steps": max_steps}}, env, seed=0, device="cpu", **flags)
@@ -38,6 +41,8 @@ def train(trainer_type, task, on_device, max_steps, **flags):
         pytest.param("poca", "DungeonEscape", False, 200, marks=slow),
         pytest.param("ppo", "FoodCollector", True, 100, marks=slow),
         pytest.param("sac", "FoodCollector", True, 100, marks=slow),
+        pytest.param("nsac", "FoodCollector", False, 130, marks=slow),
+        pytest.param("nsac", "FoodCollector", True, 100, marks=slow),
     ],
 )
 @pytest.mark.usefixtures("forget_registrations")

@@ -26,6 +26,7 @@ from tests.support import EVERY_SENSOR, deciding, vector_spec
 AUTO = {"trainer_type": "auto"}
 ALONE = Population(8)
 CAMERA = BehaviorSpec([ObservationSpec((3, 64, 84), (1, 2, 2))], ActionSpec(0, (5,)))
+BOTH_SIGNALS = ["extrinsic", "curiosity"]
 MEMORY = {"network_settings": {"memory": {}}}
 
 
@@ -88,6 +89,42 @@ def test_defaults_and_entries_pass_on_only_what_was_written():
     nsac = {"trainer_type": "nsac"}
     assert chosen(nsac, defaults={"trainer_type": "sac"} | defaults) == chosen(nsac | defaults)
     assert chosen(AUTO, deterministic=True).settings.network_settings.deterministic
+
+
+@pytest.mark.parametrize(("entry", "flags"), [({}, {}), (AUTO, {}), ({}, {"auto": True})])
+def test_auto_gives_a_behavior_the_reward_signals_that_ppo_would(entry, flags):
+    curious = entry | {"reward_signals": {"curiosity": {}}}
+    assert list(chosen(curious, defaults={"max_steps": 9000}, **flags).settings.reward_signals) == BOTH_SIGNALS
+    assert list(chosen(curious, **flags).settings.reward_signals) == ["curiosity"]
+
+
+def test_a_signals_network_suits_the_sensors_too():
+    small_grid = BehaviorSpec([ObservationSpec((2, 7, 7), (1, 2, 2))], ActionSpec(0, (5,)))
+    signals = {"extrinsic": {}, "curiosity": {}, "rnd": {"network_settings": {"normalize": False}}}
+    settings = chosen(AUTO | {"reward_signals": signals}, small_grid).settings
+    networks = [settings.reward_signals[name].network_settings for name in ("curiosity", "rnd")]
+    assert [network.normalize for network in networks] == ["exact", False] and assemble("A", small_grid, settings)
+
+
+def test_a_replay_holds_whole_sequences_and_both_teams_get_a_turn():
+    assert chosen(AUTO | MEMORY | {"hyperparameters": {"tau": 0.5}}).settings.time_horizon == 64
+    for self_play, team_change in (({}, 2000), ({"save_steps": 100}, 500), ({"team_change": 7}, 7)):
+        assert chosen(AUTO | {"max_steps": 8000, "self_play": self_play}).settings.self_play.team_change == team_change
+
+
+def test_a_later_run_keeps_the_networks_but_not_the_strengths_and_bounds_new_cloning():
+    small = AUTO | {"network_settings": {"hidden_units": 4}}
+    first = {"extrinsic": {"strength": 0}, "curiosity": {"network_settings": {"hidden_units": 6}}}
+    start({"default_settings": small | {"reward_signals": first}})
+    later = {"reward_signals": {name: {} for name in first}, "behavioral_cloning": {"demo_path": "a.demo"}}
+    settings = chosen(small | later, initialize_from="ppo", run_id="next").settings
+    network = settings.reward_signals["curiosity"].network_settings
+    assert settings.reward_signals["extrinsic"].strength == 1
+    assert (network.hidden_units, network.normalize) == (
+        6,
+        "exact",
+    )
+    assert (settings.behavioral_cloning.num_epoch, settings.behavioral_cloning.samples_per_update) == (1, 128)
 
 
 def test_gamma_follows_the_episodes_unless_the_user_sets_it():

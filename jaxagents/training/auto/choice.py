@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from jaxagents.config.auto import AutoSettings
-from jaxagents.config.behavior import OUR_TRAINERS, TRAINERS, BehaviorSettings
+from jaxagents.config.behavior import OUR_TRAINERS, TRAINERS, BehaviorSettings, LearnedSignal
 from jaxagents.config.block import Block
 from jaxagents.config.settings import RunSettings
 from jaxagents.errors import ConfigError
@@ -12,7 +12,7 @@ from jaxagents.log import logger
 from jaxagents.results.configuration import EarlierEntry, earlier_entry, resumed_entries
 from jaxagents.runtime.cluster import Cluster
 from jaxagents.specs import BehaviorSpec
-from jaxagents.training.auto.rules import Population, pick_trainer, run_settings, usual_settings
+from jaxagents.training.auto.rules import Population, cloning_settings, pick_trainer, run_settings, usual_settings
 
 _CHOSEN_KEYS = "trainer_type", "hyperparameters", "network_settings", "time_horizon"
 
@@ -78,11 +78,8 @@ def _keeping(name: str, entry: AutoSettings, earlier: EarlierEntry, population: 
         )
     chosen = {key: values[key] for key in _CHOSEN_KEYS}
     chosen["network_settings"] = chosen["network_settings"] | {"deterministic": False}
-    if "extrinsic" in values["reward_signals"]:
-        kept = values["reward_signals"]["extrinsic"]
-        written = entry.reward_signals.get("extrinsic")
-        sets_gamma = written and "gamma" in written.model_fields_set
-        chosen["reward_signals"] = {"extrinsic": kept | ({"gamma_schedule": "constant"} if sets_gamma else {})}
+    chosen["reward_signals"] = _kept_for_signals(entry, values["reward_signals"])
+    chosen |= cloning_settings(values["trainer_type"], entry)
     if entry.behavioral_cloning and (cloning := values["behavioral_cloning"]):
         chosen["behavioral_cloning"] = {key: cloning[key] for key in ("num_epoch", "samples_per_update")}
     if earlier.resumed:
@@ -92,12 +89,21 @@ def _keeping(name: str, entry: AutoSettings, earlier: EarlierEntry, population: 
     return _completed(name, entry, chosen)
 
 
+def _kept_for_signals(entry: AutoSettings, earlier: Mapping[str, Any]) -> dict[str, Any]:
+    """Keeps only what auto could have chosen. Any strength or gamma was the user's, who may since have deleted it."""
+    signals: dict[str, Any] = {}
+    for name, signal in entry.reward_signals.items():
+        signals[name] = {}
+        if name in earlier and isinstance(signal, LearnedSignal):
+            signals[name]["network_settings"] = earlier[name]["network_settings"]
+        elif name in earlier and "gamma" not in signal.model_fields_set:
+            signals[name]["gamma_schedule"] = earlier[name].get("gamma_schedule", "constant")
+    return signals
+
+
 def _completed(name: str, entry: AutoSettings, chosen: Mapping[str, Any]) -> BehaviorSettings:
     """Lays what the user wrote over what was `chosen`."""
     written = entry.model_dump() | {"trainer_type": chosen["trainer_type"]}
-    chosen = dict(chosen)
-    if "extrinsic" not in entry.reward_signals:
-        chosen.pop("reward_signals", None)  # The user's list of signals is the whole list.
     return BehaviorSettings.model_validate(Block.of(written, f"behaviors.{name}").over(chosen))
 
 

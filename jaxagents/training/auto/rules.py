@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from jaxagents.config.auto import AutoSettings, trainers_with
-from jaxagents.config.behavior import NSACHyperparameters
+from jaxagents.config.behavior import LearnedSignal, NSACHyperparameters
 from jaxagents.data.store import Store
 from jaxagents.nets.images import SMALLEST_SIDE
 from jaxagents.specs import BehaviorSpec, ObservationType
@@ -62,16 +62,22 @@ def usual_settings(trainer: str, entry: AutoSettings, spec: BehaviorSpec, popula
     settings["network_settings"] = _network(spec)
     if trainer in ("ppo", "poca"):
         settings["network_settings"] |= _for_goals(entry, spec)
-    extrinsic = entry.reward_signals.get("extrinsic")
-    if trainer in ("ppo", "poca") and extrinsic and "gamma" not in extrinsic.model_fields_set:
-        settings["reward_signals"] = {"extrinsic": {"gamma_schedule": "episode"}}
-    return settings
+    settings["reward_signals"] = _for_signals(trainer, entry, spec)
+    return settings | cloning_settings(trainer, entry)
+
+
+def cloning_settings(trainer: str, entry: AutoSettings) -> dict[str, Any]:
+    """With a replay, cloning follows every gradient step, so it must not go through all recordings each time."""
+    if trainer not in ("nsac", "sac") or not entry.behavioral_cloning:
+        return {}
+    batch_size = entry.behavioral_cloning.batch_size or entry.hyperparameters.get("batch_size", 128)
+    return {"behavioral_cloning": {"num_epoch": 1, "samples_per_update": batch_size}}
 
 
 def run_settings(entry: AutoSettings, population: Population) -> dict[str, Any]:
     """Returns the settings that auto gives a behavior whatever its trainer."""
     settings: dict[str, Any] = {"summary_freq": min(max(entry.max_steps // 100, 1000), 50_000)}
-    if _plays_itself(entry, population) and not entry.self_play:
+    if _plays_itself(entry, population):
         settings["self_play"] = {"team_change": max(1, min(100_000, entry.max_steps // 4))}
     return settings
 
@@ -98,13 +104,29 @@ def _plays_itself(entry: AutoSettings, population: Population) -> bool:
 
 
 def _network(spec: BehaviorSpec) -> dict[str, Any]:
-    sides = [min(sensor.shape[1:]) for sensor in spec.observation_specs if len(sensor.shape) == 3]
-    fitting = (name for name in ("simple", "match3") if SMALLEST_SIDE[name] <= min(sides, default=math.inf))
     return {
         **NSACHyperparameters.network_defaults,
-        "vis_encode_type": next(fitting, "fully_connected"),
+        "vis_encode_type": _fitting_encoder(spec),
         "goal_conditioning_type": "none",
     }
+
+
+def _fitting_encoder(spec: BehaviorSpec) -> str:
+    sides = [min(sensor.shape[1:]) for sensor in spec.observation_specs if len(sensor.shape) == 3]
+    fitting = (name for name in ("simple", "match3") if SMALLEST_SIDE[name] <= min(sides, default=math.inf))
+    return next(fitting, "fully_connected")
+
+
+def _for_signals(trainer: str, entry: AutoSettings, spec: BehaviorSpec) -> dict[str, Any]:
+    """A signal with a network of its own reads the same sensors as the policy, in the same scales."""
+    signals: dict[str, Any] = {}
+    for name, signal in entry.reward_signals.items():
+        if isinstance(signal, LearnedSignal):
+            signals[name] = {"network_settings": {"normalize": "exact", "vis_encode_type": _fitting_encoder(spec)}}
+        elif name == "extrinsic":
+            follows_episodes = trainer in ("ppo", "poca") and "gamma" not in signal.model_fields_set
+            signals[name] = {"gamma_schedule": "episode"} if follows_episodes else {}
+    return signals
 
 
 def _for_goals(entry: AutoSettings, spec: BehaviorSpec) -> dict[str, Any]:
@@ -133,14 +155,9 @@ def _for_replay(entry: AutoSettings, spec: BehaviorSpec, population: Population)
     if entry.time_horizon == 1:
         hyperparameters["n_step"] = 1
     horizon = min(max(_STEPS_IN_FLIGHT // max(population.agents, 1), 4), 16)
-    settings = {
-        "hyperparameters": hyperparameters,
-        "time_horizon": max(horizon, 2 * entry.hyperparameters.get("n_step", 0)),
-    }
-    if entry.behavioral_cloning:  # It follows every gradient step, so it must not go through all recordings each time.
-        batch_size = entry.behavioral_cloning.batch_size or entry.hyperparameters.get("batch_size", 128)
-        settings["behavioral_cloning"] = {"num_epoch": 1, "samples_per_update": batch_size}
-    return settings
+    memory = entry.network_settings.memory
+    needed = memory.sequence_length if memory else 2 * entry.hyperparameters.get("n_step", 0)
+    return {"hyperparameters": hyperparameters, "time_horizon": max(horizon, needed)}
 
 
 def _on_policy(entry: AutoSettings, spec: BehaviorSpec, population: Population) -> dict[str, Any]:

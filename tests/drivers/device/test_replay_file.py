@@ -73,3 +73,13 @@ def test_a_resume_on_the_device_learns_at_once_at_the_pace_of_its_step(first, ca
     output = capsys.readouterr()
     assert "steps of replay from" in output.out and "from Python" not in output.out and not output.err
     assert after.gradient_steps - before.gradient_steps == pytest.approx(500 * np.log(2), rel=0.1)
+
+
+@pytest.mark.slow
+def test_a_resume_says_that_a_replay_has_become_too_large_to_keep(capsys):
+    entry = TINY | {"trainer_type": "nsac", "hyperparameters": {"buffer_size": 20_000_000}}
+    for max_steps in (600, 20_000_000):
+        config = {"default_settings": entry | {"max_steps": max_steps, "summary_freq": 700}}
+        env = BuiltinEnvironment("FoodCollector")
+        jaxagents.learn(config, env, resume=max_steps > 600, callbacks=[lambda summary: True])
+    assert "it is no longer saved" in capsys.readouterr().err

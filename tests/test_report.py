@@ -143,7 +143,8 @@ def test_a_run_reopens_with_all_that_it_could_do(capsys):
     assert "<svg" in again._repr_html_() and again.export("a.onnx").is_file() and len(again.evaluate(3).returns) == 3
     assert all(words in Page(run.folder).text for words in ("What it saw", "Where the time went", "ran to max_steps"))
     main(["check", str(run.folder)])
-    assert "It ran to max_steps" in capsys.readouterr().out
+    output = capsys.readouterr().out
+    assert "It ran to max_steps" in output and "too few for some rules" in output
     assert again.resume(600).steps["Basic"] >= run.steps["Basic"] + 600
 
 
@@ -181,3 +182,18 @@ def test_a_reopened_run_is_evaluated_in_the_lesson_that_it_reached():
     }
     run = jaxagents.learn(config, Wages())
     assert jaxagents.load_run(run.folder, Wages()).evaluate(3).returns.tolist() == [6, 6, 6]
+
+
+def test_a_damaged_run_among_others_is_left_out_unless_it_was_named(capsys):
+    stored("sound", RISE)
+    (stored("torn", RISE, seed=1) / "configuration.yaml").write_text("a: [")
+    assert "torn" not in Page("results").text and "leaves out that run" in capsys.readouterr().err
+    assert "not valid YAML" in failure(capsys, "report", "results/sound", "results/torn")
+    assert "Give the run's folder" in failure(capsys, "report", "results/sound/A")
+
+
+def test_seeds_whose_verdicts_differ_are_named():
+    for seed, returns in enumerate([10 * RISE, 0 * RISE]):
+        stored(f"s{seed}", returns, seed=seed)
+    text = Page("results").text
+    assert "s0: It is learning" in text and "s1: No progress" in text

@@ -114,7 +114,8 @@ def evaluate(
         logger.info(evaluation or "It was stopped before any episode had ended.")
         raise SystemExit(0)
     if not evaluation:
-        raise JaxAgentsError("No episode ended, so there is no return. Let it play for longer.")
+        fix = "Let it play for longer, or set a Max Step." if runner.has_played else "No agent had connected."
+        raise JaxAgentsError(f"No episode ended, so there is no return. {fix}")
     return evaluation
 
 

@@ -74,7 +74,7 @@ def _kind_of(path: Path | None) -> str:
         has_recordings = any(file.suffix.lower() == ".demo" for file in path.iterdir())
         has_results = (path / "run_logs").is_dir() or (path / "configuration.yaml").is_file()
         if not (has_recordings or has_results):
-            raise JaxAgentsError(f"{path} holds no .demo file, and is not a run's folder such as results/first.")
+            raise JaxAgentsError(f"{path} holds no .demo file, and is not one run's folder, such as results/first.")
         return "recordings" if has_recordings else "run"
     if suffix in (".safetensors", ".pt"):
         raise JaxAgentsError(f"{path} is a checkpoint, but check reads configs, .onnx models, .demo files and runs.")
@@ -146,6 +146,7 @@ def _check_scene(settings: RunSettings, flags: dict[str, Any], steps: int | None
 
 
 def _check_run(path: Path) -> Outcome:
+    from jaxagents.findings.dependence import CONCLUSIVE_STEPS
     from jaxagents.report.stored_run import read_run
     from jaxagents.report.verdict import verdict_on
 
@@ -156,10 +157,18 @@ def _check_run(path: Path) -> Outcome:
     findings = (
         _findings_from_settings(stored.settings, list(stored.curves)) if stored.findings is None else stored.findings
     )
+    watched = min((portrait.watched_steps for portrait in stored.portraits.values()), default=0)
+    if stored.findings is None:
+        if_none = "The run recorded no findings."
+    elif watched < CONCLUSIVE_STEPS:
+        if_none = (
+            f"Found nothing wrong, but only {watched:,} steps were watched since the run last started, which is too "
+            "few for some rules. Add --env to look at the scene itself."
+        )
+    else:
+        if_none = "Found nothing wrong."
     print()
-    looking.print_findings(
-        findings, "The run recorded no findings." if stored.findings is None else "Found nothing wrong."
-    )
+    looking.print_findings(findings, if_none)
     return Outcome(findings, bool(warnings_among(findings)), stored.portraits)
 
 

@@ -70,7 +70,7 @@ def _entry(seen: "Inspected") -> Iterator[str]:
     plays_itself = seen.settings.self_play is not None
     yield f"trainer_type: auto  # Here that means {trainer}{' with self-play' if plays_itself else ''}."
     steps = _STEPS_OF_SELF_PLAY if plays_itself else _STEPS[trainer]
-    yield f"max_steps: {steps}  # A first guess. If the return is still rising at the end, raise it and add --resume."
+    yield f"max_steps: {steps}  # A first guess. If the return is still rising at the end, raise it for a new run."
     if not plays_itself:
         yield "# target_return: 1.0  # Ends the run once the mean return is this high."
     yield "# network_settings: {memory: {}}  # Only if the agent must remember what it no longer sees."

@@ -1,6 +1,8 @@
 """Finding all the faults of a config, where reading it stops at the first."""
 
+import contextlib
 import copy
+import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,25 +12,48 @@ from jaxagents.config.load import load_settings
 from jaxagents.config.settings import RunSettings
 from jaxagents.config.yaml_file import read_yaml
 from jaxagents.errors import ConfigError
-from jaxagents.log import silenced
+from jaxagents.log import logger
 
 _MOST_FAULTS = 50
 
 
 def load_or_list_faults(path: Path, flags: Mapping[str, Any]) -> RunSettings:
-    """Does what `load_settings` does, but its error names every fault."""
-    try:
-        return load_settings(path, flags)
-    except SettingError as first:
-        with silenced():
-            faults = list(dict.fromkeys([str(first), *_faults(read_yaml(path), flags)]))
+    """Does what `load_settings` does, but its error names every fault, in the order of their lines."""
+    with _each_line_once():
+        try:
+            return load_settings(path, flags)
+        except SettingError as first:
+            errors = {str(error): error for error in (first, *_faults(read_yaml(path), flags))}
+    faults = sorted(errors, key=lambda text: _line_of(errors[text]))
     if len(faults) == 1:
         raise ConfigError(faults[0])
     count = f"at least {len(faults)}" if len(faults) >= _MOST_FAULTS else len(faults)
     raise ConfigError("\n    ".join([f"{path} has {count} errors:", *faults]))
 
 
-def _faults(root: Block, flags: Mapping[str, Any]) -> Iterator[str]:
+@contextlib.contextmanager
+def _each_line_once() -> Iterator[None]:
+    """Each reading repeats the warnings of the last, and may add some that lay behind an error."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        is_known = record.getMessage() in said
+        said.add(record.getMessage())
+        return not is_known
+
+    logger.addFilter(is_new)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_new)
+
+
+def _line_of(error: SettingError) -> int:
+    line = error.place.rpartition(":")[2]
+    return int(line) if line.isdecimal() else 0
+
+
+def _faults(root: Block, flags: Mapping[str, Any]) -> Iterator[SettingError]:
     """Takes out each faulty setting and reads the rest again. What fails only for lack of that is passed over."""
     removed: set[tuple[str, str]] = set()  # The place of a block, and the key that it has lost.
     for _ in range(_MOST_FAULTS):
@@ -37,7 +62,7 @@ def _faults(root: Block, flags: Mapping[str, Any]) -> Iterator[str]:
             return
         except SettingError as error:
             if not _is_consequence(error, removed):
-                yield str(error)
+                yield error
             if not _remove(root, error, removed):
                 return
         except ConfigError:

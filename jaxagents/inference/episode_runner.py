@@ -87,6 +87,10 @@ class EpisodeRunner:
 
         self._stepper.run(source, settings, act, is_over)
 
+    @property
+    def has_played(self) -> bool:
+        return self._recorder is not None
+
     def recording(self) -> Recording | None:
         return self._recorder.recording() if self._recorder else None
 

@@ -13,7 +13,7 @@ from rich.live import Live
 from rich.text import Text
 
 NOTICEABLE_SECONDS = 1.0  # A shorter wait is not shown.
-FIRST_AGENTS = "Waiting for the scene's first agents"
+FIRST_AGENTS = "Waiting for a scene to connect and send its agents"
 PLAYER = "Waiting for a player"
 _POINTS = 12
 _BLOCKS = "▁▂▃▄▅▆▇█"

@@ -97,6 +97,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.filters.update(number=number, whole="{:,}".format, percent="{:.0%}".format, duration=_duration)
+    templates.filters["verdict_on"] = verdict_on
     templates.globals.update(
         verdict_on=verdict_on, final_value=final_value, colour_of=charts.colour_of, version=__version__
     )

@@ -17,7 +17,7 @@ from jaxagents.errors import ConfigError, JaxAgentsError
 from jaxagents.findings.finding import Finding
 from jaxagents.findings.ledger import read_findings
 from jaxagents.findings.portrait import Portrait, read_portraits
-from jaxagents.log import silenced
+from jaxagents.log import logger, silenced
 from jaxagents.metrics import curves, jsonl, statistics
 from jaxagents.report.time_spent import TimerNode, time_spent
 from jaxagents.results.folder import RunFolder
@@ -81,11 +81,28 @@ class StoredRun:
 
 
 def read_runs(paths: Iterable[Path]) -> list[StoredRun]:
-    """Also takes a folder of runs, and patterns such as `results/kart-*`, which Windows' shells leave as they are."""
-    folders = {folder.resolve(): folder for path in paths for folder in _run_folders(path)}
+    """Also takes a folder of runs, and patterns such as `results/kart-*`, which Windows' shells leave as they are.
+
+    A damaged run is an error if it was named, and is otherwise left out with a warning.
+    """
+    named = list(paths)
+    folders = {folder.resolve(): folder for path in named for folder in _run_folders(path)}
     if len(folders) > MOST_RUNS:
         raise JaxAgentsError(f"These are {len(folders)} runs, and a report takes at most {MOST_RUNS}. Name fewer.")
-    return list(map(read_run, folders.values()))
+    runs = []
+    failures = []
+    for folder in folders.values():
+        try:
+            runs.append(read_run(folder))
+        except JaxAgentsError as error:
+            if folder in named:
+                raise
+            failures.append(error)
+    if not runs:
+        raise failures[0]
+    for failure in failures:
+        logger.warning(f"{failure} The report leaves out that run.")
+    return runs
 
 
 def read_run(path: Path) -> StoredRun:
@@ -96,6 +113,8 @@ def read_run(path: Path) -> StoredRun:
     findings = read_findings(folder.findings)
     tables = {unquote(each.name): _table(each) for each in _behavior_folders(path)}
     has_summaries = any(len(table[curves.STEP]) for table in tables.values())
+    if not tables and path in _behavior_folders(path.parent):
+        raise JaxAgentsError(f"{path} is the folder of one behavior. Give the run's folder, {path.parent}.")
     if not (has_summaries or (tables and (running or findings is not None or folder.status.is_file()))):
         raise JaxAgentsError(
             f"{path} holds no statistics that can be read, so it is empty, damaged, or not a run's folder. "

@@ -52,7 +52,7 @@ def _course(table: Mapping[str, np.ndarray]) -> Verdict:
     if last is None:
         return Verdict("open", "No return to show yet.", "No summary holds an episode that has ended.")
     if len(values) < _FEWEST_SUMMARIES:
-        detail = f"The {measure} is {number(last)}. A lower summary_freq would show its course."
+        detail = f"The {measure} is {number(last)}. More episodes, or a lower summary_freq, would show its course."
         return Verdict("open", "Too few summaries to tell.", detail)
     first = float(values[0])
     parts = [float(part.mean()) for part in np.array_split(values, min(_PARTS, len(values)))]

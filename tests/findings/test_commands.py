@@ -64,7 +64,15 @@ def test_all_errors_of_a_config_come_at_once_and_none_is_made_up(capsys):
     Path("c.yaml").write_text(FAULTY)
     head, *faults = failure(capsys, "check", "c.yaml").splitlines()
     assert "c.yaml has 9 errors" in head
-    assert sorted(int(fault.split(":")[1]) for fault in faults) == [3, 5, 7, 9, 10, 13, 14, 16, 18]
+    assert [int(fault.split(":")[1]) for fault in faults] == [3, 5, 7, 9, 10, 13, 14, 16, 18]
+
+
+def test_a_warning_that_lies_behind_an_error_is_given_once(capsys):
+    lines = ["default_settings:", "hyperparameters: {batch_size: big}", "network_settings: {normalise: true}"]
+    Path("c.yaml").write_text("\n  ".join([*lines, "max_steps: many"]))
+    with pytest.raises(SystemExit):
+        main(["check", "c.yaml"])
+    assert capsys.readouterr().err.count("Did you mean 'normalize'") == 1
 
 
 def test_a_model_is_compared_with_the_scene(corpus, capsys):
@@ -78,7 +86,7 @@ def test_a_model_is_compared_with_the_scene(corpus, capsys):
     ("argv", "words"),
     [
         (["check"], "Give a file"),
-        (["check", "."], "not a run's folder"),
+        (["check", "."], "not one run's folder"),
         (["check", "c.yaml", "--no-graphics"], "needs --env or --editor"),
         (["check", "--env", "Game", "--editor"], "Give one of them"),
         (["check", "a.demo", "--env", "Game"], "checked alone"),

@@ -57,3 +57,10 @@ class Case(NamedTuple):
         """Whether the returns have ever been clearly better than at the start."""
         start = self.evidence.start
         return bool(start and any(period.beats(start) for period in self.evidence.history.periods(PERIODS)))
+
+    @property
+    def stays_improved(self) -> bool:
+        """Whether the latest returns are clearly better than at the start, and have been for a while."""
+        start = self.evidence.start
+        periods = self.evidence.history.periods(PERIODS)[-3:]
+        return bool(start and periods and all(period.beats(start) for period in periods))

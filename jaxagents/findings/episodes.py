@@ -59,6 +59,8 @@ def _actions_no_effect(case: Case) -> Iterator[Finding]:
     dependence = case.dependence
     if not dependence or dependence.found or (case.training and (case.steps < PATIENT_STEPS or case.has_improved)):
         return
+    if case.evidence.sees_nothing:  # That has a finding of its own, and would hide most effects.
+        return
     yield case.finding(
         "actions-no-effect",
         warning_if(dependence.steps >= CONCLUSIVE_STEPS),

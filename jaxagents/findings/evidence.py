@@ -143,6 +143,11 @@ class Evidence:
         self.latest_stretch = Stretch.of(steps)
         self.first_stretch = self.first_stretch or self.latest_stretch
 
+    @property
+    def sees_nothing(self) -> bool:
+        """Whether no observation has ever changed."""
+        return all(sensor.constant.all() for sensor in self.sensors)
+
     def add_episodes(self, step: int, episodes: Episodes) -> None:
         lengths = np.asarray(episodes.length)
         returns = np.add(episodes.reward, episodes.group_reward, dtype=np.float64)

@@ -17,6 +17,7 @@ _DISCRETE_COLLAPSE = 0.03  # The share of the first entropy that is left.
 _CONTINUOUS_COLLAPSE = 2.3  # A fall by so much means a tenth of the first deviation.
 _STEPS_TO_LEARN = 100_000  # No sooner is a run expected to have improved.
 _STEPS_OF_A_SHORT_RUN = 20_000  # The same, for a run that has ended.
+_SLOW_RATE = 3e-5  # With a lower learning_rate, even a critic that sees all may not have learnt it yet.
 _LOST_SHARE = 0.7  # Of what had been gained since the start.
 
 
@@ -33,7 +34,7 @@ def learning_findings(case: Case, *, explained: bool) -> Iterator[Finding]:
     stuck = case.untrained and not any(period.beats(start, errors=2) for period in periods[-2:])
     if stuck:
         causes += _entropy_collapsed(case, start, periods[-1])
-    if stuck and not (explained or causes or case.has_improved):
+    if stuck and not (explained or causes or case.has_improved or _learns_slowly(case)):
         causes += _critic_blind(case)
     yield from causes
     if collapse := [*_collapse(case, start, periods)]:
@@ -98,7 +99,7 @@ def _collapse(case: Case, start: Period, periods: list[Period]) -> Iterator[Find
     now = max(periods[-2:], key=lambda period: period.mean)
     gain = best.mean - start.mean
     # Next to the spread of single episodes, a small gain and its loss may both be drift.
-    had_learnt = best.beats(start) and gain > 2 * start.variance**0.5
+    had_learnt = best.beats(start) and gain > start.variance**0.5
     if had_learnt and best.beats(now) and best.mean - now.mean > _LOST_SHARE * gain:
         yield case.finding(
             "collapse",
@@ -118,11 +119,13 @@ def _plateau(case: Case, start: Period, periods: list[Period], *, stuck: bool) -
     evidence = {"first_return": start.mean, "return": now.mean}
     if stuck and not case.has_improved:
         steps = now.step - case.evidence.history.first_step
+        rate = case.settings.hyperparameters.learning_rate
+        slow = f"The learning_rate of {rate:g} may be why, so first try 3e-4. " if _learns_slowly(case) else ""
         yield case.finding(
             "plateau",
             warning_if(not case.has_other_teachers and steps >= _STEPS_TO_LEARN),
             f"The return began at {number(start.mean)}, and after {steps:,} steps it is {number(now.mean)}. "
-            f"{UNFOUND_REWARD}",
+            f"{slow}{UNFOUND_REWARD}",
             evidence=evidence,
         )
         return
@@ -138,6 +141,10 @@ def _plateau(case: Case, start: Period, periods: list[Period], *, stuck: bool) -
             "rewards so that this no longer pays.",
             evidence=evidence,
         )
+
+
+def _learns_slowly(case: Case) -> bool:
+    return case.settings.hyperparameters.learning_rate < _SLOW_RATE
 
 
 def _has_had_time(case: Case) -> bool:

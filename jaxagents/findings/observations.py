@@ -24,7 +24,7 @@ def observation_findings(case: Case) -> Iterator[Finding]:
     evidence = case.evidence
     if evidence.rewards.count < FEWEST_STEPS:
         return
-    if all(sensor.constant.all() for sensor in evidence.sensors):
+    if evidence.sees_nothing:
         yield _no_observation(case)
         return
     for sensor in evidence.sensors:

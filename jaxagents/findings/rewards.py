@@ -56,7 +56,10 @@ def _constant(case: Case) -> Iterator[Finding]:
         fix = UNFOUND_REWARD
     # Episodes that all run out of time look the same as a reward that is rare.
     could_be_rare = lengths.is_flat and not case.training
-    certain = case.evidence.episodes_are_typical(case.step) and not (could_be_rare or case.has_other_teachers)
+    # An agent that is only ever punished learns to put that off, so its open episodes may never end.
+    only_ever_failed = case.over and not case.first_step and returns.mean < 0
+    has_seen_enough = only_ever_failed or case.evidence.episodes_are_typical(case.step)
+    certain = has_seen_enough and not (could_be_rare or case.has_other_teachers)
     yield case.finding(
         "reward-constant",
         warning_if(certain),

@@ -74,8 +74,8 @@ class Watch:
         return min(max(usual, _DECISIONS_IN_A_STRETCH * self._case.agents), LONGEST_STRETCH)
 
     @property
-    def has_improved(self) -> bool:
-        return self._case.has_improved
+    def stays_improved(self) -> bool:
+        return self._case.stays_improved
 
     def add_steps(self, step: int, steps: Transitions, agents: int = 0) -> None:
         """Takes a stretch that ends at `step`, and the number of agents that played then, if that is known."""

@@ -86,7 +86,7 @@ class Diagnosis:
         deviations = [np.sqrt(np.asarray(each.variance)) if each else None for each in moments]
         found = behavior.watch.findings(behavior.step, deviations, over=over)
         first_step = behavior.steps.first_step
-        self._ledger.update(behavior.name, found, behavior.step, first_step, improved=behavior.watch.has_improved)
+        self._ledger.update(behavior.name, found, behavior.step, first_step, improved=behavior.watch.stays_improved)
 
     def _outline(self) -> object:
         return [(finding.subject, finding.level) for finding in self.findings]

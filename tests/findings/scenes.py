@@ -288,6 +288,10 @@ class HiddenParcel(Courier):
         return last * np.sign(self.parcel[:, 0] * self.position[:, 0]), last
 
 
+class HiddenParcelButtons(HiddenParcel, Buttons):
+    """No choice is better than another, so a policy that settles on one has only stopped exploring."""
+
+
 class Worn(Courier):
     """After a while, the motors weaken for good."""
 

@@ -73,7 +73,7 @@ def test_returns_are_not_called_constant_while_only_the_lucky_episodes_have_ende
 
 
 def test_a_blind_agent_gets_one_finding_for_all_its_values():
-    assert [kind for kind in levels(found(scenes.Unseeing)) if "observation" in kind] == ["no-observation"]
+    assert levels(found(scenes.Unseeing)) == {"no-observation": "warning"}
 
 
 @pytest.mark.parametrize(

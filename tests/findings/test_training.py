@@ -32,6 +32,11 @@ def with_hyperparameters(**values):
     return SMALL | {"hyperparameters": SMALL["hyperparameters"] | values}
 
 
+RECKLESS = with_hyperparameters(
+    beta=0, learning_rate=0.02, learning_rate_schedule="constant", epsilon=0.9, num_epoch=15
+)
+
+
 def warnings(run):
     return {finding.kind for finding in warnings_among(run.findings)}
 
@@ -168,7 +173,7 @@ def test_the_quick_episodes_that_end_first_are_not_taken_for_the_start():
         watch.evidence.add_update({})
         age[ends] = 0
     assert watch.evidence.start.mean == pytest.approx(1 - np.exp(-1), abs=0.15)
-    assert watch.has_improved and not warnings_among(watch.findings(640_000))
+    assert watch.stays_improved and not warnings_among(watch.findings(640_000))
 
 
 def test_a_short_resume_does_not_make_long_episodes_endless():
@@ -188,13 +193,8 @@ def test_a_short_resume_does_not_make_long_episodes_endless():
         (scenes.Unwired, {"trainer_type": "auto"}, 20_000, "actions-no-effect"),
         (scenes.Doomed, SMALL, 20_000, "reward-constant"),
         (scenes.Hurried, SMALL, 60_000, "ending-pays"),
-        (scenes.Courier, with_hyperparameters(learning_rate=0.02, num_epoch=20), 40_000, "update-too-large"),
-        (
-            scenes.Buttons,
-            with_hyperparameters(beta=0, learning_rate=0.02, epsilon=0.9, num_epoch=30),
-            80_000,
-            "entropy-collapsed",
-        ),
+        (scenes.Courier, RECKLESS, 25_000, "update-too-large"),
+        (scenes.HiddenParcelButtons, RECKLESS, 40_000, "entropy-collapsed"),
         (scenes.Patient, SMALL, 150_000, None),
         (scenes.HiddenParcel, SMALL, 130_000, "critic-blind"),
         (scenes.Worn, SMALL, 90_000, "collapse"),

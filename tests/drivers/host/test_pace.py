@@ -101,4 +101,7 @@ def test_returns_never_run_on_across_a_lost_player():
     state = behavior.learner.state
     obs = state.policy.normalizer([np.float32([[0], [1], [2]])])
     values = behavior.algorithm.action_values(state.critic["q"], obs, SPEC.action_spec.empty_action(3))
-    np.testing.assert_allclose(values.value[..., 0] * state.reward_scale.size, [[3, 4, 4]] * 2, atol=0.02)
+    # Advantage learning lowers the other choices on purpose, so only the best has the closed form's value.
+    branches = SPEC.action_spec.discrete_branches
+    best = values.expected(values.best_choices(np.zeros((3, sum(branches)), bool), branches))
+    np.testing.assert_allclose(best[..., 0] * state.reward_scale.size, [[3, 4, 4]] * 2, atol=0.02)

@@ -8,7 +8,7 @@ from jaxagents.findings.finding import Finding, warning_if
 from jaxagents.findings.progress import Period
 from jaxagents.findings.wording import number
 
-_LARGE_KL = 0.2
+_LARGE_KL = 0.5  # Sound runs with discrete actions reach 0.2.
 _MOSTLY_CLIPPED = 0.5
 _FEWEST_UPDATES = 20
 _FEWEST_PERIODS = 6

@@ -27,6 +27,7 @@ _SHORTEST_GAP = 3000  # Between two stretches. Later it is a share of the steps 
 _GAP_SHARE = 0.125
 _FEWEST_RANDOM_STEPS = 512
 _STEPS_WITHOUT_GAP = 8192
+_FEW_UPDATES = 2  # After no more than these, actions are still nearly random.
 
 
 class Watch:
@@ -118,8 +119,11 @@ class Watch:
         has_enough = sum(each.size for each in self._undecided) >= CONCLUSIVE_STEPS
         if has_enough or len(self._undecided) == 1:
             dependence = dependence_on_actions(self.evidence.spec, joined(self._undecided))
-            self._case = self._case._replace(dependence=dependence)
-            if has_enough or (dependence and dependence.found):
+            found = bool(dependence and dependence.found)
+            # A policy that has learnt to react can make idle actions seem to matter, so then the first result stands.
+            if not (found and self._case.dependence and self.evidence.updates > _FEW_UPDATES):
+                self._case = self._case._replace(dependence=dependence)
+            if has_enough or found:
                 self._undecided = None
 
 

@@ -248,6 +248,13 @@ class Unwired(Courier):
         return self.random.normal(0, 0.2, (self.agents, 2))
 
 
+class Adrift(Courier):
+    """The actions are never applied, and a current that depends on the place carries the agent."""
+
+    def push(self, action):
+        return 0.1 * np.sin(3 * self.position[:, ::-1]) + 0.03 * np.sign(self.parcel)
+
+
 class UnwiredButtons(Unwired):
     actions = Buttons.actions
 

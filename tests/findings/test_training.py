@@ -207,6 +207,13 @@ def test_training_names_the_mistake(scene, entry, max_steps, kind, seed):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_a_policy_that_reacts_does_not_hide_that_its_actions_are_idle(seed):
+    run = train(scenes.Adrift, {"trainer_type": "auto"}, 14_000, seed)
+    assert "actions-no-effect" in [finding.kind for finding in run.findings]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 def test_no_built_in_task_gets_a_warning(task, capsys):
     for seed in (1, 2, 3):

@@ -2,14 +2,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-import jax
 import jax.numpy as jnp
 import pytest
 import yaml
 
 import jaxagents
 from jaxagents.__main__ import main
-from jaxagents.metrics.progress import LiveConsole, ProgressRow, Trend
 from jaxagents.runtime.devices import find_device
 from tests.support import mean_return, scalars
 
@@ -70,31 +68,6 @@ def test_an_unavailable_device_is_an_error_as_a_flag_and_a_warning_in_yaml(capsy
     output = capsys.readouterr()
     assert "Using the CPU" in output.err and "Running on cpu:0" in output.out
     assert find_device("CPU:0").platform == "cpu"
-
-
-def test_the_live_lines_show_only_on_a_terminal(capsys, monkeypatch):
-    trend = Trend()
-    for level in range(100):
-        trend.add([level])
-    for terminal in ("0", "1"):
-        monkeypatch.setenv("TTY_COMPATIBLE", terminal)
-        monkeypatch.setenv("TERM", "xterm")
-        console = LiveConsole(lambda: [ProgressRow("[My] Agent", 20, 100, trend)], lambda: "Waiting for Godot")
-        console.open()
-        console.close()
-        output = capsys.readouterr().out
-        shown = all(words in output for words in ("[My] Agent", "20/100", "return ", "91.5", "Waiting for Godot"))
-        assert shown if terminal == "1" else not output
-    assert trend.describe("abcdefghijkl") == "return abcdefghijkl 91.5"
-
-
-def test_the_live_lines_say_when_jax_compiles(monkeypatch):
-    monkeypatch.setenv("TTY_COMPATIBLE", "1")
-    console, shown = LiveConsole(list, lambda: None), []
-    console.open()
-    jax.jit(lambda: shown.append(console.render().renderables[-1].plain))()
-    console.close()
-    assert shown == ["Compiling... 0 s"] and len(console.render().renderables) == 1
 
 
 def test_importing_starts_no_backend():

@@ -43,6 +43,7 @@ def test_a_terminal_shows_progress_the_trend_and_what_is_awaited(monkeypatch):
         trend.add([mean] * 4)
     words = shown(monkeypatch, [ProgressRow("[bold]Kart", 300, 900, trend)], "Waiting for a player")
     assert "[bold]Kart" in words and "300/900" in words and "Waiting for a player... 0 s" in words
+    assert trend.describe("abc") == "return acb 3.5"
     assert "return ▁█▅ 3.5" in words or "return _#- 3.5" in words  # An old console of Windows has no blocks.
 
 

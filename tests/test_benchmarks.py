@@ -32,7 +32,7 @@ def test_the_witness_records_the_best_return_for_the_right_answers(name):
 @posix_only
 @pytest.mark.slow
 def test_the_command_writes_its_tables():
-    sections, output = ["speed", "players", "threaded", "device", "parts"], Path("out").absolute()
+    sections, output = ["speed", "players", "threaded", "device", "parts", "findings"], Path("out").absolute()
     flags = ["--only", *sections, "--seeds", "1", "--scale", "0.1", "--output", output]
     subprocess.run([sys.executable, "-m", "benchmarks", *flags], cwd=Path(__file__).parents[1], check=True)
     assert {path.stem for path in output.glob("*.md")} == set(sections)

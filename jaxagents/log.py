@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 pipe_closed = threading.Event()  # Whoever read standard output has gone.
@@ -26,18 +26,19 @@ class _Console(logging.Handler):
 
 
 @contextlib.contextmanager
-def silenced() -> Iterator[None]:
-    """Drops what this thread logs meanwhile."""
-    thread = threading.get_ident()
-
-    def from_another_thread(record: logging.LogRecord) -> bool:
-        return record.thread != thread
-
-    logger.addFilter(from_another_thread)
+def filtered(keeps: Callable[[logging.LogRecord], bool]) -> Iterator[None]:
+    """Meanwhile, only the records that it `keeps` are logged."""
+    logger.addFilter(keeps)
     try:
         yield
     finally:
-        logger.removeFilter(from_another_thread)
+        logger.removeFilter(keeps)
+
+
+def silenced() -> contextlib.AbstractContextManager[None]:
+    """Drops what this thread logs meanwhile."""
+    thread = threading.get_ident()
+    return filtered(lambda record: record.thread != thread)
 
 
 def worth_repeating(count: int) -> bool:

@@ -12,7 +12,7 @@ from jaxagents.config.load import load_settings
 from jaxagents.config.settings import RunSettings
 from jaxagents.config.yaml_file import read_yaml
 from jaxagents.errors import ConfigError
-from jaxagents.log import logger
+from jaxagents.log import filtered
 
 _MOST_FAULTS = 50
 
@@ -31,8 +31,7 @@ def load_or_list_faults(path: Path, flags: Mapping[str, Any]) -> RunSettings:
     raise ConfigError("\n    ".join([f"{path} has {count} errors:", *faults]))
 
 
-@contextlib.contextmanager
-def _each_line_once() -> Iterator[None]:
+def _each_line_once() -> contextlib.AbstractContextManager[None]:
     """Each reading repeats the warnings of the last, and may add some that lay behind an error."""
     said: set[str] = set()
 
@@ -41,11 +40,7 @@ def _each_line_once() -> Iterator[None]:
         said.add(record.getMessage())
         return not is_known
 
-    logger.addFilter(is_new)
-    try:
-        yield
-    finally:
-        logger.removeFilter(is_new)
+    return filtered(is_new)
 
 
 def _line_of(error: SettingError) -> int:

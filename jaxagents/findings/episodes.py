@@ -62,13 +62,15 @@ def _actions_no_effect(case: Case) -> Iterator[Finding]:
     if case.evidence.sees_nothing:  # That has a finding of its own, and would hide most effects.
         return
     certain = dependence.steps >= CONCLUSIVE_STEPS
-    caveat = " So few could miss a faint effect: 'jaxagents check --env' plays more at random." if case.training else ""
+    caveat = ""
+    if case.training and not certain:
+        caveat = " So few could miss a faint effect: 'jaxagents check --env' plays more at random."
     yield case.finding(
         "actions-no-effect",
         warning_if(certain),
         f"In the first {dependence.steps:,} steps, neither the next observations nor the reward depended on the "
         f"action: the strongest link is {dependence.strongest:.1f} standard errors, and chance gives up to "
-        f"{dependence.threshold:.1f}.{'' if certain else caveat} Check that OnActionReceived is overridden and reads "
+        f"{dependence.threshold:.1f}.{caveat} Check that OnActionReceived is overridden and reads "
         "the right part of its ActionBuffers, that the forces are strong enough to move the body, and that the agent "
         "observes what it moves.",
         evidence=dependence._asdict(),

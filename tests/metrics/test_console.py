@@ -59,7 +59,15 @@ def test_a_compilation_is_named_while_it_lasts(monkeypatch):
         statuses.append(str(console.render().renderables[-1]))
 
     shown(monkeypatch, [], "Waiting for a player", compile_something)
-    assert statuses[0].startswith("Compiling") and statuses[1].startswith("Waiting for a player")
+    assert statuses == ["Compiling... 0 s", "Waiting for a player... 0 s"]
+    assert len(LiveConsole(list, lambda: None).render().renderables) == 1
+
+
+def test_a_steady_rise_uses_each_height_in_turn():
+    trend = Trend()
+    for level in range(100):
+        trend.add([level])
+    assert trend.describe("abcdefghijkl") == "return abcdefghijkl 91.5"
 
 
 def test_a_pipe_gets_no_live_lines_even_where_colours_are_forced(monkeypatch, capsys):

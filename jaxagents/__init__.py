@@ -10,7 +10,7 @@ from jaxagents.version import __version__
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Unity, and other runs, need the same card.
 
 if TYPE_CHECKING:
-    from jaxagents.api.evaluation import Evaluation, evaluate, load_policy
+    from jaxagents.api.evaluation import Evaluation, evaluate, load_policy, policy_from_state
     from jaxagents.api.loading import load_run
     from jaxagents.api.results import Run
     from jaxagents.api.sweeps import Sweep, sweep
@@ -50,6 +50,7 @@ __all__ = [
     "learn",
     "load_policy",
     "load_run",
+    "policy_from_state",
     "register",
     "sweep",
 ]
@@ -60,7 +61,7 @@ __getattr__ = lazy_names(
         "api.results": "Run",
         "api.loading": "load_run",
         "findings.finding": "Finding",
-        "api.evaluation": "Evaluation evaluate load_policy",
+        "api.evaluation": "Evaluation evaluate load_policy policy_from_state",
         "api.sweeps": "Sweep sweep",
         "config.settings": "RunSettings",
         "inference.trained_policy": "TrainedPolicy",

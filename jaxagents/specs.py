@@ -200,3 +200,9 @@ class BehaviorSpec:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "observation_specs", tuple(self.observation_specs))
+
+
+def sensor_names(spec: BehaviorSpec) -> list[str]:
+    """Returns a different name for each sensor: its own if that will do, and otherwise one with its position."""
+    names = [sensor.name for sensor in spec.observation_specs]
+    return [name if name and names.count(name) == 1 else f"{name}#{index}" for index, name in enumerate(names)]

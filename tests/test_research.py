@@ -21,7 +21,7 @@ from jaxagents.env.source import Report
 from jaxagents.nets import MLP, Actor
 from jaxagents.results.checkpoint import Checkpoint
 from tests.driving import TINY, drive, steps
-from tests.support import onnx_session, random_recording, save_demo, scalars, vector_spec
+from tests.support import deciding, onnx_session, random_recording, save_demo, scalars, vector_spec
 from tests.test_commands import failure, write
 
 pytestmark = pytest.mark.usefixtures("forget_registrations")
@@ -136,12 +136,13 @@ def test_an_encoder_of_our_layers_exports_and_an_act_of_the_users_does_not(capsy
     (chosen,) = onnx_session("results/ppo/A.onnx").run(["deterministic_discrete_actions"], feed)
     acted = behavior.algorithm.actor.run(behavior.learner.state.policy, [obs], np.zeros((20, 3), bool))
     assert chosen.tolist() == acted.distribution.mode().discrete.tolist() and len(set(chosen[:, 0])) > 1
-    assert "needs your own" in failure(capsys, "export", "results/ppo")
 
     jaxagents.register("own")(type("Own", (PPO,), {"act": lambda *given: PPO.act(*given)}))
     assert "Own has its own act" in train(force=True).unexportable
+    policy = jaxagents.load_policy("results/ppo/A")
+    assert policy.act(deciding([0], [[1.0]])).discrete.shape == (1, 1)
     with pytest.raises(JaxAgentsError, match="Own has its own act"):
-        jaxagents.load_policy("results/ppo/A")
+        policy.export("a.onnx")
 
 
 def test_a_field_of_the_users_is_swept():

@@ -21,7 +21,7 @@ from jaxagents.algos.rewards.signal import Extrinsic, LearnedSignal, Signal
 from jaxagents.errors import ConfigError
 from jaxagents.nets.actions import ActionDistribution
 from jaxagents.nets.actor import Actor, ActorOutput, Policy
-from jaxagents.nets.body import Architecture
+from jaxagents.nets.architecture import OWN_PARTS, Architecture
 from jaxagents.specs import ActionTuple, Array, BehaviorSpec, ObservationSpec
 
 CLONING = "cloning"
@@ -59,6 +59,17 @@ class Algorithm(abc.ABC):
     def encoder(sensor: ObservationSpec, features: int) -> nn.Module | None:
         """Override it to give a vector or an image a module of your own, in the actor and the critics of a run."""
         return None
+
+    # Static methods that make a module of the user's. `docs/api.md` says what each is given.
+    make_actor_body: ClassVar[Any] = None
+    make_critic_body: ClassVar[Any] = None
+    make_memory_cell: ClassVar[Any] = None
+
+    @classmethod
+    def own_parts(cls) -> dict[str, Any]:
+        """Returns the functions that the class gives a run's `Architecture`, by field."""
+        functions = {part: getattr(cls, method) for part, method in OWN_PARTS.items()}
+        return {part: each for part, each in functions.items() if each not in (None, Algorithm.encoder)}
 
     @property
     def batch_needs(self) -> BatchNeeds:

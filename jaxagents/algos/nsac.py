@@ -17,13 +17,13 @@ from jaxagents.algos.algorithm import Algorithm
 from jaxagents.algos.batch import Batch, BatchNeeds, select_columns
 from jaxagents.algos.coefficients import coefficients_with
 from jaxagents.algos.learning import LearnerState, Metrics, gradient_step
-from jaxagents.algos.returns import masked_mean
+from jaxagents.algos.returns import Scores, masked_mean
 from jaxagents.algos.reward_scale import RewardScale
 from jaxagents.algos.rewards.signal import Extrinsic
 from jaxagents.algos.soft import continuous_log_density, temperature_metrics, twin_loss
 from jaxagents.errors import ConfigError
 from jaxagents.nets.actor import Actor, blank_inputs, init_policy
-from jaxagents.nets.body import Architecture
+from jaxagents.nets.architecture import Architecture
 from jaxagents.nets.branches import pad_branches
 from jaxagents.nets.critic import Critic
 from jaxagents.specs import ActionTuple, Array, BehaviorSpec
@@ -136,6 +136,17 @@ class NSAC(Algorithm):
         advantages = pad_branches(outputs[..., 1:], branches, 0)
         means = jnp.sum(advantages, axis=-1, keepdims=True) / jnp.array(branches)[:, None]
         return ActionValues(outputs[..., 0], advantages - means)
+
+    def score(self, state: LearnerState, batch: Batch, coefficients: Any) -> tuple[Scores, None]:
+        """Values an observation by Q of the policy's likeliest continuous action and its mean over the choices."""
+
+        def value(obs: Sequence[Array], action_mask: Array) -> jax.Array:
+            policy = self.actor.run(state.policy, obs, action_mask).distribution
+            values = self.action_values(state.critic["q"], state.policy.normalizer(obs), policy.mode())
+            return self._of_twins(values.expected(nn.softmax(policy.padded_logits)))
+
+        next_value = value(batch.outcomes.next_obs, batch.outcomes.next_action_mask)
+        return self.make_scores(state, batch, value(batch.obs, batch.action_mask), next_value, coefficients), None
 
     def q_target(self, state: LearnerState, batch: Batch, coefficients: Any, key: jax.Array) -> jax.Array:
         """Returns the scaled n-step return [T, B, K] of each row, with the target critics' value of what follows."""

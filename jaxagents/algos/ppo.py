@@ -9,6 +9,7 @@ from jaxagents.algos.batch import Batch
 from jaxagents.algos.learning import LearnerState, Metrics
 from jaxagents.algos.proximal import ProximalAlgorithm, value_loss
 from jaxagents.algos.returns import Scores
+from jaxagents.errors import ConfigError
 from jaxagents.nets.actions import ActionDistribution
 from jaxagents.nets.actor import blank_inputs, init_policy
 from jaxagents.nets.critic import Critic
@@ -19,6 +20,13 @@ class PPO(ProximalAlgorithm):
     """The critic has a body of its own, or with `shared_critic` reads the actor's features."""
 
     shared_critic: bool = False
+
+    def __post_init__(self) -> None:
+        if self.shared_critic and self.actor.architecture.has_own_critic:
+            raise ConfigError(
+                "With shared_critic the critic reads the actor's features, so it cannot have a size, sensors or a body "
+                "of its own. Turn shared_critic off."
+            )
 
     @property
     def critic(self) -> Critic:

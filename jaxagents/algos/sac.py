@@ -20,7 +20,7 @@ from jaxagents.algos.soft import continuous_log_density, temperature_metrics, tw
 from jaxagents.errors import ConfigError
 from jaxagents.nets.actions import ActionDistribution
 from jaxagents.nets.actor import Actor, blank_inputs, blank_memory, init_policy
-from jaxagents.nets.body import Architecture
+from jaxagents.nets.architecture import Architecture
 from jaxagents.nets.branches import one_hot_choices, pad_branches
 from jaxagents.nets.critic import Critic
 from jaxagents.specs import ActionSpec, ActionTuple, Array, BehaviorSpec

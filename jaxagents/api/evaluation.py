@@ -8,8 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
+from jaxagents.algos.algorithm import Algorithm
+from jaxagents.algos.learning import LearnerState
 from jaxagents.config.flags import PLAYING_FLAGS
 from jaxagents.config.load import load_settings, with_seed
 from jaxagents.config.settings import RunSettings
@@ -18,12 +22,18 @@ from jaxagents.env.builtin import pictures
 from jaxagents.env.builtin.environment import BuiltinEnvironment
 from jaxagents.env.task import Task
 from jaxagents.errors import ConfigError, JaxAgentsError
-from jaxagents.inference.episode_runner import EpisodeRunner, PolicyFiles
+from jaxagents.inference.episode_runner import EpisodeRunner
+from jaxagents.inference.jax_policy import JaxPolicy
+from jaxagents.inference.policy_files import PolicyFiles
 from jaxagents.inference.trained_policy import TrainedPolicy
 from jaxagents.log import logger
 from jaxagents.metrics.intervals import margin_of_mean
+from jaxagents.nets.branches import split_shared_layer
+from jaxagents.results.checkpoint import Checkpoint, to_arrays
+from jaxagents.results.notes import UNEXPORTABLE
 from jaxagents.runtime.atomic import write_atomically
 from jaxagents.training import sources
+from jaxagents.training.stored_algorithm import algorithm_notes, export_fault
 
 REAL_TIME = {"time_scale": 1, "capture_frame_rate": 0, "target_frame_rate": 60}
 _MOST_FRAMES = 300
@@ -56,13 +66,24 @@ def load_policy(
     path: str | os.PathLike[str], behavior: str | None = None, *, deterministic: bool = False, seed: int = 0
 ) -> TrainedPolicy:
     """Loads a run's folder, a checkpoint, or an ONNX file, ours or ML-Agents'. `behavior` chooses in a folder."""
-    return PolicyFiles(Path(path), functools.partial(TrainedPolicy, deterministic=deterministic, seed=seed)).only(
-        behavior
-    )
+    return PolicyFiles(Path(path), deterministic=deterministic, seed=seed).only(behavior)
+
+
+def policy_from_state(algorithm: Algorithm, state: LearnerState, behavior: str = "Agent") -> JaxPolicy:
+    """Returns the policy of a state from your own loop, which can be evaluated, saved and exported."""
+    shapes = jax.eval_shape(algorithm.init, jax.random.PRNGKey(0)).policy
+    if jax.tree.map(np.shape, state.policy) != jax.tree.map(lambda leaf: leaf.shape, shapes):
+        raise ConfigError("The state is not one of this algorithm's. From states under vmap, pick one run first.")
+    if jnp.issubdtype(state.key.dtype, jax.dtypes.prng_key):
+        state = state.replace(key=jax.random.key_data(state.key))
+    notes = algorithm_notes(algorithm) | {UNEXPORTABLE: export_fault(algorithm, state.policy)}
+    arrays = split_shared_layer(to_arrays(state), algorithm.actor.spec.action_spec)
+    kept = {key: note for key, note in notes.items() if note is not None}
+    return JaxPolicy(Checkpoint(behavior, 0, 0, None, algorithm.actor, arrays, kept), "The policy", algorithm)
 
 
 def evaluate(
-    policy: str | os.PathLike[str],
+    policy: str | os.PathLike[str] | TrainedPolicy,
     env: Any = None,
     episodes: int = 100,
     *,
@@ -76,7 +97,7 @@ def evaluate(
     """Plays the first `episodes` that begin. If it is stopped, the result is of those that have ended.
 
     Args:
-        policy: As for `load_policy`. In a run's folder, each behavior plays its own model.
+        policy: What `load_policy` takes or gives. In a run's folder, each behavior plays its own.
         env: As for `learn`.
         episodes: How many.
         behavior: Which to measure, if there are several. `Name?team=1` measures one team.
@@ -86,10 +107,8 @@ def evaluate(
         environment_parameters: Constants and samplers, as in a config.
         **flags: Those of `learn` that concern the environment, such as `seed` or `no_graphics`.
     """
-    if not isinstance(policy, str | os.PathLike):
-        raise ConfigError(
-            f"evaluate loads the policy itself, so give it a path or a Run, not a {type(policy).__name__}."
-        )
+    if not isinstance(policy, str | os.PathLike | TrainedPolicy):
+        raise ConfigError(f"evaluate takes a path, a Run or a loaded policy, not a {type(policy).__name__}.")
     if unknown := sorted(set(flags) - set(PLAYING_FLAGS)):
         raise ConfigError(f"evaluate has no option {unknown[0]!r}. Its flags are: {', '.join(PLAYING_FLAGS)}.")
     env, flags = sources.settle_environment(env, flags)
@@ -99,8 +118,9 @@ def evaluate(
     if realtime and sources.in_process(settings, env):
         logger.warning("realtime has no effect: only a build or the Editor is told its speed.")
     sources.mention_unused(settings, env, set(flags))
-    load = functools.partial(TrainedPolicy, deterministic=deterministic, seed=settings.env_settings.seed)
-    files = PolicyFiles(Path(policy), load)
+    named = policy if isinstance(policy, TrainedPolicy) else Path(policy)
+    load = functools.partial(PolicyFiles, named, deterministic=deterministic, seed=settings.env_settings.seed)
+    files = load()
     filmed = gif and _task_to_film(settings, env, Path(gif))
     runner = EpisodeRunner(files, behavior, episodes, keep_observations=False)
     with sources.open_source(settings, env, set(flags), logs=None) as source:
@@ -108,7 +128,7 @@ def evaluate(
     recording = runner.recording()
     evaluation = Evaluation(runner.behavior or "", recording.returns) if recording and len(recording.returns) else None
     if evaluation and gif and filmed and not runner.stop.terminated:
-        runner = EpisodeRunner(PolicyFiles(Path(policy), load), behavior, 1, keep_observations=False)
+        runner = EpisodeRunner(load(), behavior, 1, keep_observations=False)
         _film(filmed, runner, settings, Path(gif))
     if runner.stop.terminated:
         logger.info(evaluation or "It was stopped before any episode had ended.")

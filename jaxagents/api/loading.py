@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from jaxagents.algos.algorithm import Algorithm
 from jaxagents.api.evaluation import Evaluation, evaluate
 from jaxagents.api.results import Run
 from jaxagents.api.training import evaluation_options, resume_folder
@@ -14,7 +15,9 @@ from jaxagents.results import configuration
 from jaxagents.results.checkpoint import Checkpoint
 from jaxagents.results.folder import RunFolder
 from jaxagents.results.notes import LESSONS
+from jaxagents.training.assemble import assemble
 from jaxagents.training.curriculum import Curriculum
+from jaxagents.training.entries import entry_for
 
 
 def load_run(folder: str | os.PathLike[str], env: Any = None) -> Run:
@@ -39,6 +42,12 @@ def load_run(folder: str | os.PathLike[str], env: Any = None) -> Run:
                 ).env_settings.env_path
         return evaluate(path, scene, **{**_as_it_ended(stored), **options})
 
+    def algorithm(name: str) -> Algorithm:
+        spec = Checkpoint.read(RunFolder(path).latest(name), arrays=False).actor.spec
+        with silenced():
+            settings = load_settings({key: stored.settings.get(key) for key in ("default_settings", "behaviors")})
+            return assemble(name, spec, entry_for(name, list(stored.steps), settings)).algorithm
+
     models = {name: RunFolder(path).model(name) for name in stored.steps}
     return Run(
         folder=path,
@@ -46,7 +55,7 @@ def load_run(folder: str | os.PathLike[str], env: Any = None) -> Run:
         models={name: model for name, model in models.items() if model.is_file()},
         stop_reason=stored.stop_reason,
         findings=stored.findings or [],
-        _actors={},
+        _algorithm=algorithm,
         _watching=False,
         _resume=lambda more: resume_folder(env, place, list(stored.steps), more),
         _evaluate=play,

@@ -6,15 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
+from jaxagents.algos.algorithm import Algorithm
+from jaxagents.algos.learning import LearnerState
 from jaxagents.api.evaluation import Evaluation
 from jaxagents.config.block import suggestion
 from jaxagents.errors import JaxAgentsError
 from jaxagents.findings.finding import Finding
+from jaxagents.inference.jax_policy import JaxPolicy
 from jaxagents.metrics import curves, statistics
 from jaxagents.metrics.jsonl import read_summaries
-from jaxagents.nets.actor import Actor
 from jaxagents.results.checkpoint import Checkpoint
 from jaxagents.results.folder import RunFolder
 from jaxagents.results.saving import export
@@ -39,7 +42,7 @@ class Run:
     models: dict[str, Path]
     stop_reason: StopReason | None
     findings: list[Finding] = field(repr=False, compare=False)
-    _actors: dict[str, Actor] = field(repr=False, compare=False)
+    _algorithm: Callable[[str], Algorithm] = field(repr=False, compare=False)
     _watching: bool = field(repr=False, compare=False)
     _resume: Callable[[int | None], "Run"] = field(repr=False, compare=False)
     _evaluate: Callable[..., Evaluation] = field(repr=False, compare=False)
@@ -82,16 +85,28 @@ class Run:
         self, path: str | os.PathLike[str], behavior: str | None = None, *, unity_package: str | None = None
     ) -> Path:
         """Writes the latest checkpoint's model, for the version of Unity's package that it trained on or the given."""
-        name = self._one(behavior)
-        checkpoint = Checkpoint.read(RunFolder(self.folder).latest(name))
-        if checkpoint.actor.architecture.encoder and name in self._actors:  # A checkpoint holds only its name.
-            checkpoint = checkpoint._replace(actor=self._actors[name])
-        export(checkpoint, Path(path), None if unity_package is None else str(unity_package))
+        export(self._checkpoint(behavior), Path(path), None if unity_package is None else str(unity_package))
         return Path(path)
+
+    def policy(self, behavior: str | None = None, *, deterministic: bool = False, seed: int = 0) -> JaxPolicy:
+        """Loads the latest checkpoint, as `load_policy` does."""
+        return JaxPolicy(self._checkpoint(behavior), str(self.folder), deterministic=deterministic, seed=seed)
+
+    def algorithm(self, behavior: str | None = None) -> Algorithm:
+        """Returns the algorithm that it trained with, whose pure functions take its `state`."""
+        return self._algorithm(self._one(behavior))
+
+    def state(self, behavior: str | None = None) -> LearnerState:
+        """Returns the whole state of the latest checkpoint."""
+        shapes = jax.eval_shape(self.algorithm(behavior).init, jax.random.PRNGKey(0))
+        return jax.device_put(self._checkpoint(behavior).restore_whole(shapes))
 
     def resume(self, steps: int | None = None) -> "Run":
         """Trains on in the same folder: for so many more steps of each behavior, or else up to `max_steps`."""
         return self._resume(steps)
+
+    def _checkpoint(self, behavior: str | None) -> Checkpoint:
+        return Checkpoint.read(RunFolder(self.folder).latest(self._one(behavior)))
 
     def _one(self, behavior: str | None) -> str:
         if behavior is None and len(self.steps) == 1:

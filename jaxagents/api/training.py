@@ -157,7 +157,7 @@ def _result(session: Session, env: Given, typed: dict[str, Any], callbacks: list
         models=models,
         stop_reason=session.stop_reason,
         findings=session.diagnosis.findings,
-        _actors={name: behavior.algorithm.actor for name, behavior in session.behaviors.items()},
+        _algorithm={name: behavior.algorithm for name, behavior in session.behaviors.items()}.__getitem__,
         _watching=settings.checkpoint_settings.resume and settings.checkpoint_settings.inference,
         _resume=resume,
         _evaluate=play,

@@ -186,9 +186,9 @@ def _findings_from_settings(saved: dict[str, Any], behaviors: list[str]) -> list
 def _compare_model(path: Path, flags: dict[str, Any]) -> Outcome:
     """The model is for the behavior that it is named after. Failing that, it may be for any."""
     from jaxagents.drivers.host.inspection import inspect_scene
-    from jaxagents.inference.trained_policy import TrainedPolicy
+    from jaxagents.inference.onnx_policy import OnnxPolicy
 
-    policy = TrainedPolicy(path)
+    policy = OnnxPolicy(path)
     behaviors = inspect_scene(
         with_seed(load_settings({"default_settings": {"trainer_type": "auto"}}, flags)), set(flags), steps=1
     )

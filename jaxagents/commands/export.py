@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from jaxagents.config.flags import PLUGIN_HELP
 from jaxagents.errors import JaxAgentsError
 
 
@@ -14,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="VERSION",
         help="The game's version of com.unity.ml-agents, which matters with a buffer sensor. Default: as it trained.",
     )
+    parser.add_argument("--plugin", action="append", help=PLUGIN_HELP)
 
 
 def run(args: argparse.Namespace) -> None:

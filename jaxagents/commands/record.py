@@ -1,11 +1,10 @@
 """Plays a trained policy, and writes its episodes to a .demo file."""
 
 import argparse
-import functools
 from pathlib import Path
 
 from jaxagents.commands.shell import ranged
-from jaxagents.config.flags import PLAYING_FLAGS, add_flag
+from jaxagents.config.flags import PLAYING_FLAGS, PLUGIN_HELP, add_flag
 from jaxagents.errors import JaxAgentsError
 
 
@@ -14,6 +13,7 @@ def add_playing_arguments(parser: argparse.ArgumentParser, episodes: int) -> Non
     parser.add_argument("--episodes", type=ranged(int, 1), default=episodes, help="How many. Default: %(default)s.")
     parser.add_argument("--behavior", help="Which to follow, if the scene has several. 'Name?team=1' follows a team.")
     parser.add_argument("--deterministic", action="store_true", help="Acts without sampling.")
+    parser.add_argument("--plugin", action="append", help=PLUGIN_HELP)
     for key in PLAYING_FLAGS:
         add_flag(parser, key)
 
@@ -27,8 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from jaxagents.config.load import load_settings, with_seed
     from jaxagents.env.unity.demo_writer import demo_bytes
-    from jaxagents.inference.episode_runner import EpisodeRunner, PolicyFiles
-    from jaxagents.inference.trained_policy import TrainedPolicy
+    from jaxagents.inference.episode_runner import EpisodeRunner
+    from jaxagents.inference.policy_files import PolicyFiles
     from jaxagents.runtime.atomic import write_atomically
     from jaxagents.training import sources
 
@@ -38,8 +38,8 @@ def run(args: argparse.Namespace) -> None:
         raise JaxAgentsError(f"{args.output} exists. Choose another --output, or replace it with --force.")
     flags = {key: getattr(args, key) for key in PLAYING_FLAGS if key in args}
     settings = with_seed(load_settings({}, flags))
-    load = functools.partial(TrainedPolicy, deterministic=args.deterministic, seed=settings.env_settings.seed)
-    runner = EpisodeRunner(PolicyFiles(args.policy, load), args.behavior, args.episodes, keep_observations=True)
+    files = PolicyFiles(args.policy, deterministic=args.deterministic, seed=settings.env_settings.seed)
+    runner = EpisodeRunner(files, args.behavior, args.episodes, keep_observations=True)
     sources.mention_unused(settings, None, set(flags))
     with sources.open_source(settings, None, set(flags), logs=None) as source:
         try:

@@ -114,6 +114,18 @@ class MemorySettings(Section):
     lenient = True
     sequence_length: Count = 64
     memory_size: Annotated[Count, Field(multiple_of=2)] = 128
+    cell: Literal["lstm", "gru"] = "lstm"
+
+
+class CriticSettings(Section):
+    """What it leaves out is as in the actor."""
+
+    hidden_units: Count | Annotated[list[Count], Field(min_length=1)] | None = None
+    num_layers: Count | None = None
+
+    def review(self, block: Block) -> None:
+        if isinstance(self.hidden_units, list) and self.num_layers not in (None, len(self.hidden_units)):
+            block.warn("num_layers", f"has no effect: hidden_units lists {len(self.hidden_units)} layers.")
 
 
 class NetworkSettings(Section):
@@ -121,12 +133,28 @@ class NetworkSettings(Section):
     normalize: bool | Literal["exact"] = False
     hidden_units: Count | list[Count] = 128
     num_layers: CountOrZero = 2
-    activation: Literal["swish", "relu", "leaky_relu", "tanh"] = "swish"
+    activation: Literal["swish", "relu", "leaky_relu", "tanh", "gelu", "elu"] = "swish"
     rms_norm: bool = False
+    layer_norm: bool = False
+    residual_blocks: Annotated[CountOrZero, Field(le=64)] = 0
     vis_encode_type: Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"] = "simple"
     memory: MemorySettings | None = None
     goal_conditioning_type: Literal["hyper", "none"] = "hyper"
     deterministic: bool = False
+    critic: CriticSettings | None = None
+    critic_only_sensors: list[Text] | None = None
+
+    @property
+    def critic_widths(self) -> tuple[int, ...]:
+        """Empty if they are the actor's."""
+        if not self.critic:
+            return ()
+        units = self.critic.hidden_units
+        if isinstance(units, list):
+            return tuple(units)
+        if units is None and self.critic.num_layers is None:
+            return ()
+        return (units or self.widths[0],) * (self.critic.num_layers or len(self.widths))
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -137,6 +165,8 @@ class NetworkSettings(Section):
     def prepare(cls, block: Block) -> None:
         if isinstance(word := block.get("normalize"), str) and suggestion(word, ["exact"]) and word != "exact":
             raise block.error("normalize", f"is {shorten(word)}, but should be true, false or exact.")
+        if isinstance(block.get("critic_only_sensors"), str):
+            block["critic_only_sensors"] = [block["critic_only_sensors"]]
         if isinstance(widths := block.get("hidden_units"), list):
             if not widths:
                 raise block.error("hidden_units", "is an empty list, but needs at least one width.")
@@ -160,9 +190,10 @@ class RewardSignal(Section):
     @classmethod
     def prepare(cls, block: Block) -> None:
         network = block.child("network_settings")
-        if network.get("memory") is not None:
-            network.warn("memory", "has no effect: a reward signal has no memory.")
-            block["network_settings"] = network.holding({**network, "memory": None})
+        for key, part in {"memory": "memory", "critic": "critic", "critic_only_sensors": "critic"}.items():
+            if network.get(key) is not None:
+                network.warn(key, f"has no effect: a reward signal has no {part}.")
+                network = block["network_settings"] = network.holding({**network, key: None})
 
     def review(self, block: Block) -> None:
         if self.network_settings.deterministic:
@@ -303,9 +334,12 @@ class BehaviorSettings(Section):
             block["self_play"].warn(
                 "team_change", "exceeds max_steps, so one team learns until its behavior has finished."
             )
-        if isinstance(self.hyperparameters, POCAHyperparameters) and (width := self.network_settings.widths[0]) % 4:
+        network = self.network_settings
+        width = (network.critic_widths or network.widths)[0]
+        if isinstance(self.hyperparameters, POCAHyperparameters) and width % 4:
             raise block["network_settings"].error(
-                "hidden_units", f"is {width}, but POCA's critic shares it among 4 heads. Use a multiple of 4."
+                "critic" if network.critic_widths else "hidden_units",
+                f"is {width}, but POCA's critic shares it among 4 heads. Use a multiple of 4.",
             )
 
     @property

@@ -1,26 +1,30 @@
 """One emitter for each layer class. Each takes a layer that is bound to its weights, and adds its nodes to a graph.
 
-They use only the operators of ML-Agents' own exports, in the same forms.
+They use only the operators of ML-Agents' own exports, in the same forms. Any other layer is traced.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
 import flax.linen as nn
 import flax.traverse_util
+import jax
 import numpy as np
 import onnx
 
 from jaxagents.errors import ExportError
 from jaxagents.export.graph import Graph
+from jaxagents.export.traced.interpreter import translate
+from jaxagents.export.traced.values import Shape
 from jaxagents.nets import attention
 from jaxagents.nets.actions import ACTION_RANGE, FORBIDDEN_LOGIT, LOG_STD_RANGE, ActionHead
 from jaxagents.nets.actor import Actor
 from jaxagents.nets.body import Body
 from jaxagents.nets.branches import split_shared_layer
 from jaxagents.nets.images import POOL_SIZE, POOL_STRIDE, Convolution, ImageEncoder, ResidualStage
-from jaxagents.nets.layers import LEAK, MLP, NORM_EPSILON, HyperLayer
-from jaxagents.nets.memory import GATES, LSTM
+from jaxagents.nets.layers import ACTIVATIONS, LEAK, MLP, NORM_EPSILON, HyperLayer
+from jaxagents.nets.memory import GATES, LSTM, CellMemory
 from jaxagents.nets.normalizer import LIMIT, ImageMoments, Moments
 
 
@@ -41,6 +45,15 @@ def emit(layer: Any, graph: Graph, *inputs: Any) -> Any:
     return _EMITTERS[type(layer)](layer, graph, *inputs)
 
 
+def _traced(
+    layer: nn.Module, graph: Graph, *inputs: tuple[str, Shape], method: Any = "__call__", owner: Any = None
+) -> Any:
+    """Returns the names of the results of a bound layer's method. A refusal names the `owner`'s class, or its own."""
+    module, variables = layer.unbind()
+    function = functools.partial(module.apply, variables, method=method)
+    return translate(graph, function, inputs, type(layer if owner is None else owner).__name__)
+
+
 def _emitter(function: Any) -> Any:
     _EMITTERS[function.__annotations__["layer"]] = function
     return function
@@ -58,6 +71,8 @@ def _activate(graph: Graph, activation: str | None, x: str) -> str:
             return graph.node("Mul", x, graph.node("Sigmoid", x))
         case "leaky_relu":
             return graph.node("LeakyRelu", x, alpha=LEAK)
+        case "gelu" | "elu":  # Their nodes do not depend on the shape.
+            return translate(graph, ACTIVATIONS[activation], [(x, (1,))], activation)[0]
     return graph.node({"relu": "Relu", "tanh": "Tanh"}[activation], x)
 
 
@@ -106,8 +121,10 @@ def _dense(layer: nn.Dense, graph: Graph, features: str, rank: int = 2) -> str:
 
 @_emitter
 def _mlp(layer: MLP, graph: Graph, features: str) -> str:
-    for dense in layer.layers:
+    for index, dense in enumerate(layer.layers):
         features = emit(dense, graph, features)
+        if layer.layer_norm:
+            (features,) = _traced(layer.norms[index], graph, (features, (dense.features,)))
         features = _activate(graph, layer.activation, _rms_norm(graph, features) if layer.normalized else features)
     return features
 
@@ -207,11 +224,38 @@ def _lstm(layer: LSTM, graph: Graph, features: str, memory: str) -> tuple[str, s
 
 @_emitter
 def _body(layer: Body, graph: Graph, obs: list[str], memory: str) -> tuple[str, str]:
-    for index, encoder in layer.encoders.items():
-        if len(layer.sensors[int(index)].shape) > 1 and not isinstance(encoder, ImageEncoder):
-            raise ExportError(f"An image's encoder of class {type(encoder).__name__} cannot be exported to ONNX.")
-    encoders = {**layer.images, **layer.encoders}
-    images = {int(index): emit(encoder, graph, obs[int(index)]) for index, encoder in encoders.items()}
+    if layer.make_own:
+        inputs = [(name, sensor.shape) for name, sensor in zip(obs, layer.sensors, strict=True)]
+        (features,) = _traced(layer, graph, *inputs, method=lambda body, *obs: body.own_features(obs), owner=layer.own)
+    else:
+        features = _our_features(layer, graph, obs)
+    if not memory:
+        return features, ""
+    if not isinstance(layer.lstm, CellMemory):
+        return emit(layer.lstm, graph, features, memory)
+    size = layer.lstm.size
+    inputs = [(features, (_features_width(layer),)), (graph.reshape(memory, size), (size,))]
+    features, memory = _traced(layer.lstm, graph, *inputs, method="step", owner=layer.lstm.cell)
+    return features, graph.reshape(memory, 1, size)
+
+
+def _features_width(layer: Body) -> int:
+    if not layer.make_own:
+        return layer.widths[-1]
+    module, variables = layer.unbind()
+    obs = [np.zeros((1, *sensor.shape), np.float32) for sensor in layer.sensors]
+    return jax.eval_shape(lambda: module.apply(variables, obs, method="own_features")).shape[-1]
+
+
+def _encoded(encoder: nn.Module, graph: Graph, obs: str, shape: Shape) -> str:
+    if type(encoder) is ImageEncoder or (type(encoder) in (MLP, nn.Dense) and len(shape) == 1):
+        return emit(encoder, graph, obs)
+    return _traced(encoder, graph, (obs, shape), method=lambda module, x: module(x).reshape(len(x), -1))[0]
+
+
+def _our_features(layer: Body, graph: Graph, obs: list[str]) -> str:
+    encoders = {int(index): encoder for index, encoder in {**layer.images, **layer.encoders}.items()}
+    images = {i: _encoded(encoder, graph, obs[i], layer.sensors[i].shape) for i, encoder in encoders.items()}
     encoded = {index: images.get(index, obs[index]) for index in layer.fixed_sensors}
     parts = list(encoded.values())
     if layer.entity_sensors:
@@ -222,7 +266,9 @@ def _body(layer: Body, graph: Graph, obs: list[str], memory: str) -> tuple[str, 
     if layer.goal_sensors:
         goal = graph.join([encoded[index] for index in layer.goal_sensors])
         features = _activate(graph, layer.architecture.activation, emit(layer.hyper, graph, features, goal))
-    return emit(layer.lstm, graph, features, memory) if memory else (features, "")
+    if layer.architecture.residual_blocks:
+        (features,) = _traced(layer.blocks, graph, (features, (layer.widths[-1],)))
+    return features
 
 
 @_emitter
@@ -275,7 +321,7 @@ def _discrete(layer: ActionHead, graph: Graph, features: str, all_allowed: str, 
 
 
 @_emitter
-def _actor(layer: Actor, graph: Graph, obs: list[str], allowed: str, memory: str) -> tuple[Any, str]:
-    """The continuous and the discrete `Choice`, and the next memory. An absent tensor has an empty name."""
+def _actor(layer: Actor, graph: Graph, obs: list[str], allowed: str, memory: str) -> tuple[Any, str, str]:
+    """The continuous and the discrete `Choice`, the features and the next memory. An absent tensor's name is empty."""
     features, memory = emit(layer.body, graph, obs, memory)
-    return emit(layer.head, graph, features, allowed, layer.greedy), memory
+    return emit(layer.head, graph, features, allowed, layer.greedy), features, memory

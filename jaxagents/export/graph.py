@@ -16,6 +16,7 @@ BATCH = "batch"
 class Graph:
     def __init__(self) -> None:
         self._graph = onnx.GraphProto(name="policy")
+        self.has_translated_part = False  # Whether any nodes come from tracing, and not from an emitter.
 
     def input(self, name: str, *shape: int) -> str:
         """A float input [batch, *shape]."""
@@ -29,6 +30,9 @@ class Graph:
             )
         self._graph.initializer.append(numpy_helper.from_array(np.asarray(values, np.float32), name))
         return name
+
+    def unnamed_weight(self, values: Any) -> str:
+        return self.weight(f"weight_{len(self._graph.initializer)}", values)
 
     def scalar(self, value: float) -> str:
         return self.node("Constant", value=numpy_helper.from_array(np.array(value, np.float32)))
@@ -47,7 +51,10 @@ class Graph:
 
     def reshape(self, tensor: str, *shape: int) -> str:
         """To [batch, *shape]."""
-        target = self.node("Constant", value=numpy_helper.from_array(np.array([-1, *shape], np.int64)))
+        return self.reshape_to(tensor, [-1, *shape])
+
+    def reshape_to(self, tensor: str, shape: list[int]) -> str:
+        target = self.node("Constant", value=numpy_helper.from_array(np.array(shape, np.int64)))
         return self.node("Reshape", tensor, target)
 
     def output(self, name: str, tensor: str, *shape: int | str, dtype: int = onnx.TensorProto.FLOAT) -> None:

@@ -119,9 +119,12 @@ def _faults(model: _Model, actor: Actor) -> Iterator[str]:
         yield f"its continuous actions need trainer_type {'ppo or poca' if actor.squashed else 'sac'}. Set that."
     if (memory := int(model.weights["memory_size"].sum())) != architecture.memory_size:
         yield f"its memory_size is {memory}, and the config's {architecture.memory_size}. {_SAME_SETTINGS}"
-    if architecture.rms_norm:
-        yield f"ML-Agents' networks have no rms_norm, and this one does. {_SAME_SETTINGS}"
-    if architecture.activation != "swish" or architecture.encoder:
+    for setting in ("rms_norm", "layer_norm", "residual_blocks", "critic_only_sensors"):
+        if getattr(architecture, setting):
+            yield f"ML-Agents' networks have no {setting}, and this one does. {_SAME_SETTINGS}"
+    if memory and (architecture.memory_cell != "lstm" or architecture.own_cell):
+        yield f"its memory is an LSTM, and this network's is not. {_SAME_SETTINGS}"
+    if architecture.activation != "swish" or architecture.encoder or architecture.actor_body:
         yield "ML-Agents' networks have the activation swish and their own encoders, and this one does not."
 
 

@@ -1,5 +1,7 @@
 """The inputs and outputs that Unity expects of a model (its model version 3)."""
 
+from typing import NamedTuple
+
 import onnx
 
 from jaxagents.export import entities
@@ -11,11 +13,21 @@ from jaxagents.unity_package import transposes_entities
 MODEL_VERSION = 3
 
 
+class BuiltModel(NamedTuple):
+    model: onnx.ModelProto
+    features: str  # The tensor that the action head reads.
+    has_translated_part: bool
+
+
 def to_onnx(actor: Actor, policy: Policy, unity_package: str | None = None) -> onnx.ModelProto:
     """The actor with these weights and this normaliser. It takes raw observations and gives scaled actions.
 
     Only a model with a buffer sensor depends on the `unity_package`, which by default is 3.0 or later.
     """
+    return build_model(actor, policy, unity_package).model
+
+
+def build_model(actor: Actor, policy: Policy, unity_package: str | None = None) -> BuiltModel:
     graph, actions = Graph(), actor.spec.action_spec
     obs = [graph.input(f"obs_{index}", *sensor.shape) for index, sensor in enumerate(actor.spec.observation_specs)]
     scrambled = entities.buffer_sensors(actor.spec) if transposes_entities(unity_package) else []
@@ -25,9 +37,10 @@ def to_onnx(actor: Actor, policy: Policy, unity_package: str | None = None) -> o
     allowed = graph.input("action_masks", sum(actions.discrete_branches)) if actions.discrete_branches else ""
     memory_size = actor.architecture.memory_size
     memory = graph.input("recurrent_in", 1, memory_size) if memory_size else ""
-    pairs = zip(policy.normalizer.sensors, obs, strict=True)
-    obs = [emit(moments, graph, raw) if moments else raw for moments, raw in pairs]
-    (continuous, discrete), memory = emit(actor.bind({"params": policy.params}), graph, obs, allowed, memory)
+    for index, moments in enumerate(policy.normalizer.sensors):
+        if moments and index not in actor.architecture.critic_only_sensors:
+            obs[index] = emit(moments, graph, obs[index])
+    (continuous, discrete), features, memory = emit(actor.bind({"params": policy.params}), graph, obs, allowed, memory)
 
     graph.constant_output("version_number", [MODEL_VERSION])
     graph.constant_output("memory_size", [memory_size])
@@ -45,4 +58,4 @@ def to_onnx(actor: Actor, policy: Policy, unity_package: str | None = None) -> o
     if scrambled:
         entities.mark(model)
     onnx.checker.check_model(model, full_check=True)
-    return model
+    return BuiltModel(model, features, graph.has_translated_part)

@@ -11,7 +11,7 @@ import numpy as np
 from jaxagents.findings.progress import Period, ReturnHistory
 from jaxagents.findings.transitions import Transitions, has_values
 from jaxagents.metrics.statistics import Episodes
-from jaxagents.specs import BehaviorSpec, ObservationSpec
+from jaxagents.specs import BehaviorSpec, ObservationSpec, sensor_names
 
 INSTANT = 3  # An episode of at most so many decisions has ended at once.
 RECENT_UPDATES = 8
@@ -179,12 +179,6 @@ class Evidence:
         """Returns a metric's median over the latest updates, or None if too few of them have it."""
         values = [metrics[tag] for metrics in self._recent_updates if math.isfinite(metrics.get(tag, math.nan))]
         return statistics.median(values) if len(values) >= RECENT_UPDATES // 2 else None
-
-
-def sensor_names(spec: BehaviorSpec) -> list[str]:
-    """Returns a different name for each sensor: its own if that will do, and otherwise one with its position."""
-    names = [sensor.name for sensor in spec.observation_specs]
-    return [name if name and names.count(name) == 1 else f"{name}#{index}" for index, name in enumerate(names)]
 
 
 def _mean_or_zero(values: np.ndarray) -> float:

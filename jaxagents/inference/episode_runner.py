@@ -2,56 +2,24 @@
 
 import time
 from collections.abc import Callable
-from pathlib import Path
-from typing import cast
 
 from jaxagents.config.block import suggestion
 from jaxagents.config.settings import RunSettings
 from jaxagents.env.recording import Recording
 from jaxagents.env.source import Report, Source, require_finite, split_team
 from jaxagents.errors import JaxAgentsError
+from jaxagents.inference.policy_files import PolicyFiles
 from jaxagents.inference.recorder import Recorder
 from jaxagents.inference.stepping import Stepper
 from jaxagents.inference.trained_policy import TrainedPolicy
 from jaxagents.log import logger
 from jaxagents.metrics.progress import ProgressRow
-from jaxagents.results.folder import LATEST, RunFolder
 from jaxagents.specs import ActionTuple
 
 # An episode is suspected of never ending after so many decisions, or after fewer that took so many seconds.
 _VERY_LONG_EPISODE = 5000
 _LONG_EPISODE = 1000
 _LONG_SECONDS = 20.0
-
-
-class PolicyFiles:
-    """Finds the policies. In a run's folder each behavior has its own, and one file plays the recorded behavior."""
-
-    def __init__(self, policy: Path, load: Callable[[Path], TrainedPolicy]) -> None:
-        if not policy.exists():
-            raise JaxAgentsError(f"There is no policy at {policy}. Give a run's folder, a checkpoint or an .onnx file.")
-        single = policy / LATEST if (policy / LATEST).is_file() else policy
-        self._folder = RunFolder(policy)
-        self._load = load
-        self._single = load(single) if single.is_file() else None
-        if not self._single and not any(policy.glob("*.onnx")):
-            raise JaxAgentsError(f"{policy} holds no .onnx model. Give the folder of a run that wrote one.")
-
-    def only(self, behavior: str | None) -> TrainedPolicy:
-        if not (self._single or behavior):
-            if len(models := sorted(self._folder.path.glob("*.onnx"))) > 1:
-                raise JaxAgentsError(f"Choose a behavior: {', '.join(path.stem for path in models)}.")
-            return self._load(models[0])
-        return cast(TrainedPolicy, self.player(split_team(behavior or "")[0], recorded=True))
-
-    def player(self, behavior: str, *, recorded: bool) -> TrainedPolicy | None:
-        path = self._folder.model(behavior)
-        if player := (self._single if recorded else None) or (self._load(path) if path.is_file() else None):
-            return player
-        if recorded:
-            raise JaxAgentsError(f"There is no model {path} for behavior {behavior!r}. Name the .onnx file instead.")
-        logger.warning(f"Behavior {behavior!r} has no model, so all its actions are 0.")
-        return None
 
 
 class EpisodeRunner:

@@ -2,7 +2,8 @@
 
 from jaxagents.nets.actions import ActionDistribution
 from jaxagents.nets.actor import Actor, Policy, init_policy
-from jaxagents.nets.body import Architecture, Body
+from jaxagents.nets.architecture import Architecture
+from jaxagents.nets.body import Body
 from jaxagents.nets.critic import Critic
 from jaxagents.nets.group_critic import Mates
 from jaxagents.nets.layers import MLP

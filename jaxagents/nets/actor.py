@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxagents.nets.actions import ActionDistribution, ActionHead, to_units
-from jaxagents.nets.body import Architecture, Body
+from jaxagents.nets.architecture import Architecture
+from jaxagents.nets.body import Body
 from jaxagents.nets.normalizer import Normalizer
 from jaxagents.specs import ActionTuple, Array, BehaviorSpec
 

@@ -7,7 +7,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxagents.nets.body import Architecture, Body
+from jaxagents.nets.architecture import Architecture
+from jaxagents.nets.body import Body
 from jaxagents.nets.layers import dense
 from jaxagents.specs import Array, ObservationSpec
 
@@ -34,7 +35,8 @@ class Critic(nn.Module):
         features = actor_features
         memories = None
         if self.architecture:
-            body = Body(self.sensors, self.architecture, 0 if action is None else action.shape[-1], name="body")
+            action_size = 0 if action is None else action.shape[-1]
+            body = Body(self.sensors, self.architecture, action_size, of_critic=True, name="body")
             features, memories = body(obs, memory, first, action)
         return value_heads(features, self.streams, self.outputs), memories
 

@@ -9,11 +9,12 @@ import jax
 import jax.numpy as jnp
 
 from jaxagents.nets.actions import action_features
+from jaxagents.nets.architecture import Architecture
 from jaxagents.nets.attention import SetAttention, attention_layer, small_deviation
-from jaxagents.nets.body import Architecture, Body
+from jaxagents.nets.body import Body, hidden_layers
 from jaxagents.nets.critic import value_heads
-from jaxagents.nets.layers import MLP, swish
-from jaxagents.nets.memory import LSTM
+from jaxagents.nets.layers import ResidualBlocks, swish
+from jaxagents.nets.memory import memory_layer
 from jaxagents.specs import Array, BehaviorSpec
 
 
@@ -37,15 +38,18 @@ class GroupCritic(nn.Module):
     architecture: Architecture
 
     def setup(self) -> None:
-        widths = self.architecture.widths
-        width = self.architecture.widths[0]
-        self.body = Body(self.spec.observation_specs, self.architecture)  # Only its encoders are used.
+        architecture = self.architecture
+        self.body = Body(self.spec.observation_specs, architecture, of_critic=True)  # It only encodes each member.
+        widths = self.body.widths
+        width = widths[0]
         self.observing = attention_layer(width)
         self.acting = attention_layer(width)
         self.attention = SetAttention(width)
-        normalized = self.architecture.rms_norm
-        self.mlp = MLP(widths, self.architecture.activation, small_deviation(width), normalized=normalized)
-        self.lstm = LSTM(widths[-1], self.architecture.memory_size // 2)
+        self.mlp = hidden_layers(architecture, widths, small_deviation(width))
+        if architecture.residual_blocks:
+            self.blocks = ResidualBlocks(architecture.residual_blocks, architecture.activation)
+        if architecture.memory_size:
+            self.lstm = memory_layer(architecture)
 
     @nn.compact
     def __call__(
@@ -57,7 +61,10 @@ class GroupCritic(nn.Module):
         which `LSTM` explains with `first`.
         """
         members = [jnp.concatenate([own[:, :, None], theirs], 2) for own, theirs in zip(obs, mates.obs, strict=True)]
-        encoded = jnp.concatenate(list(self.body.encode(members).values()), axis=-1)
+        if self.architecture.critic_body:
+            encoded = self.body.own_features(members)
+        else:
+            encoded = jnp.concatenate(list(self.body.encode(members).values()), axis=-1)
         sets = [self.observing(encoded)]
         if mates.action is not None:
             actions = action_features(self.spec.action_spec, mates.action)
@@ -65,6 +72,8 @@ class GroupCritic(nn.Module):
             sets.append(jnp.concatenate([sets[0][:, :, :1], acting], axis=2))
         present = jnp.pad(mates.present, [(0, 0), (0, 0), (1, 0)], constant_values=True)
         features = self.mlp(self.attention(swish(jnp.stack(sets, 2)), present[:, :, None]))
+        if self.architecture.residual_blocks:
+            features = self.blocks(features)
         memories = None
         shape = features.shape[:-1]
         if size := self.architecture.memory_size:  # Each set is a sequence of its own.

@@ -24,6 +24,8 @@ ACTIVATIONS: dict[str, Any] = {
     "relu": nn.relu,
     "leaky_relu": lambda x: nn.leaky_relu(x, LEAK),
     "tanh": nn.tanh,
+    "gelu": nn.gelu,
+    "elu": nn.elu,
 }
 
 
@@ -63,21 +65,48 @@ def rms_norm(features: jax.Array) -> jax.Array:
 
 
 class MLP(nn.Module):
-    """Dense layers with an activation after each, the last included. If `normalized`, `rms_norm` comes before it."""
+    """Dense layers with an activation after each, the last included.
+
+    Before the activation comes a LayerNorm with `layer_norm`, or `rms_norm` if it is `normalized`.
+    """
 
     widths: tuple[int, ...]
     activation: str = "swish"
     gain: float = 1.0
     normalized: bool = dataclasses.field(default=False, kw_only=True)
+    layer_norm: bool = dataclasses.field(default=False, kw_only=True)
 
     def setup(self) -> None:
         self.layers = [dense(width, scaled_normal(self.gain)) for width in self.widths]
+        self.norms = [_learnt_norm() for _ in self.widths] if self.layer_norm else []
 
     def __call__(self, features: jax.Array) -> jax.Array:
-        for layer in self.layers:
+        for index, layer in enumerate(self.layers):
             features = layer(features)
+            if self.layer_norm:
+                features = self.norms[index](features)
             features = ACTIVATIONS[self.activation](rms_norm(features) if self.normalized else features)
         return features
+
+
+class ResidualBlocks(nn.Module):
+    """Each block adds to its input two dense layers of that input's LayerNorm, as in SimBa (Lee et al. 2025)."""
+
+    count: int
+    activation: str = "swish"
+
+    @nn.compact
+    def __call__(self, features: jax.Array) -> jax.Array:
+        width = features.shape[-1]
+        for _ in range(self.count):
+            hidden = ACTIVATIONS[self.activation](dense(width)(_learnt_norm()(features)))
+            features = features + dense(width)(hidden)
+        return _learnt_norm()(features)
+
+
+def _learnt_norm() -> nn.LayerNorm:
+    """Flax's faster variance loses digits where the mean is large."""
+    return nn.LayerNorm(epsilon=NORM_EPSILON, use_fast_variance=False)
 
 
 class HyperLayer(nn.Module):

@@ -13,13 +13,15 @@ import safetensors
 import safetensors.numpy
 
 from jaxagents.data.replay import SEQUENCES_KEY
-from jaxagents.errors import ExportError, JaxAgentsError
+from jaxagents.errors import JaxAgentsError
 from jaxagents.nets.actor import Actor, Policy, init_policy
-from jaxagents.nets.body import Architecture
+from jaxagents.nets.architecture import OWN_PARTS, Architecture
 from jaxagents.nets.branches import join_shared_layer, split_shared_layer
+from jaxagents.results import own_code
+from jaxagents.results.notes import PLUGIN, TRAINER
 from jaxagents.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
-FORMAT_VERSION = 2  # Version 1 lacks the last two fields of `Architecture`, whose defaults hold for it.
+FORMAT_VERSION = 2  # Version 1 lacks the fields of `Architecture` after `encoder`, whose defaults hold for it.
 _HEADER_KEY = "jaxagents"
 Tree = TypeVar("Tree")
 
@@ -41,13 +43,14 @@ class Checkpoint(NamedTuple):
 
     def to_bytes(self) -> bytes:
         architecture = self.actor.architecture
+        own_code.remember(self.notes.get(TRAINER, ""), architecture.own_parts)
         arrays = {name: np.require(array, requirements="C") for name, array in self.arrays.items()}
         header = {
             "format_version": FORMAT_VERSION,
             **{key: getattr(self, key) for key in ("behavior", "step", "gradient_steps", "reward", "notes")},
             "spec": dataclasses.asdict(self.actor.spec),
             "architecture": vars(architecture)
-            | {"encoder": architecture.encoder and architecture.encoder.__qualname__},
+            | {part: own_code.name_of(function) for part, function in architecture.own_parts.items()},
             "squashed": self.actor.squashed,
             **({"greedy": True} if self.actor.greedy else {}),
             "crc32": checksum(arrays),
@@ -105,11 +108,16 @@ class Checkpoint(NamedTuple):
 
     def policy(self) -> Policy:
         shapes = jax.eval_shape(lambda: init_policy(self.actor, jax.random.PRNGKey(0)))
-        blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-        restored, misfits = self.restore({"policy": blank})
+        return self.restore_whole({"policy": shapes})["policy"]
+
+    def restore_whole(self, shapes: Tree) -> Tree:
+        """Returns the saved arrays for a pytree of shapes, and raises unless all are there."""
+        restored, misfits = self.restore(jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes))
         if misfits:
-            raise JaxAgentsError(f"The checkpoint of {self.behavior!r} is damaged: {misfits[0]}.")
-        return restored["policy"]
+            own = self.actor.architecture.own_parts
+            fault = "was trained with another network than your code now makes" if own else "is damaged"
+            raise JaxAgentsError(f"The checkpoint of {self.behavior!r} {fault}: {misfits[0]}.")
+        return restored
 
 
 def to_arrays(state: Any) -> dict[str, np.ndarray]:
@@ -136,15 +144,14 @@ def spec_from(fields: Mapping[str, Any]) -> BehaviorSpec:
 
 
 def _actor(header: Mapping[str, Any]) -> Actor:
-    architecture = header["architecture"]
-
-    def absent(*_: Any) -> None:
-        raise ExportError(f"The network needs your own {architecture['encoder']}. Use the .onnx that its run wrote.")
-
-    encoder = absent if architecture.get("encoder") else None
+    notes = header.get("notes", {})
+    fields = {key: tuple(value) if isinstance(value, list) else value for key, value in header["architecture"].items()}
+    for part in OWN_PARTS:
+        if name := fields.get(part):
+            fields[part] = own_code.find(notes.get(TRAINER, ""), name, notes.get(PLUGIN))
     return Actor(
         spec_from(header["spec"]),
-        Architecture(**{**architecture, "widths": tuple(architecture["widths"]), "encoder": encoder}),
+        Architecture(**fields),
         header.get("squashed", False),
         header.get("greedy", False),
     )

@@ -5,6 +5,8 @@ the newer ones. `training/behavior.py` writes and reads them.
 """
 
 TRAINER = "trainer_type"
+PLUGIN = "plugin"  # The file or the module of the user's code that the trainer came from.
+FIELDS = "trainer_fields"  # The numbers, flags and words that the algorithm was made with.
 SIGNALS = "reward_signals"  # Their sorted names.
 LESSONS = "lessons"  # Where the curriculum stands.
 POOL = "self_play"  # Ratings and counters. The names of the snapshots' arrays begin with it too.

@@ -146,6 +146,8 @@ def _resume(path: Path, checkpoint: Checkpoint, actor: Actor, fresh: LearnerStat
     choices = {TRAINER: behavior.trainer_type, SIGNALS: sorted(behavior.reward_signals)}
     saved = _description(checkpoint.actor) | {key: checkpoint.notes.get(key, now) for key, now in choices.items()}
     now = _description(actor) | choices
+    if not (checkpoint.actor.architecture.critic_widths or actor.architecture.critic_widths):
+        del now["the critic's hidden_units"]  # They would only repeat the actor's.
     if saved[TRAINER] == now[TRAINER]:
         saved["scale_returns"] = any(name.startswith("reward_scale/") for name in checkpoint.arrays)
         now["scale_returns"] = fresh.reward_scale is not None
@@ -178,7 +180,12 @@ def _description(actor: Actor) -> dict[str, object]:
         "normalize": "exact" if architecture.normalize and architecture.exact_moments else architecture.normalize,
         "activation": architecture.activation,
         "rms_norm": architecture.rms_norm,
+        "layer_norm": architecture.layer_norm,
+        "residual_blocks": architecture.residual_blocks,
+        "the critic's hidden_units": list(architecture.critic_widths or architecture.widths),
+        "critic_only_sensors, by position,": list(architecture.critic_only_sensors),
         "memory_size": architecture.memory_size,
+        "the memory's cell": architecture.memory_cell,
         "vis_encode_type": any(len(sensor.shape) == 3 for sensor in sensors) and architecture.image_encoder,
     }
 
@@ -188,7 +195,7 @@ def _initialize(path: Path, checkpoint: Checkpoint, actor: Actor, fresh: Learner
     logger.info(f"Initializing from {path}.")
     before = _description(checkpoint.actor)
     now = _description(actor)
-    for key in ("activation", "rms_norm", "normalize"):
+    for key in ("activation", "rms_norm", "layer_norm", "normalize"):
         if before[key] != now[key]:
             logger.warning(
                 f"{path} was trained with {key} {before[key]}, so its weights may act differently under {now[key]}."

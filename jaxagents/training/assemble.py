@@ -17,12 +17,13 @@ from jaxagents.config.behavior import (
     NetworkSettings,
     RewardSignal,
 )
+from jaxagents.config.block import suggestion
 from jaxagents.data.store import Store
 from jaxagents.errors import ConfigError
 from jaxagents.nets.actor import Actor
-from jaxagents.nets.body import Architecture
+from jaxagents.nets.architecture import Architecture
 from jaxagents.nets.images import SMALLEST_SIDE
-from jaxagents.specs import BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
+from jaxagents.specs import BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType, sensor_names
 from jaxagents.training import registry
 from jaxagents.training.episode_length import EpisodeLength
 from jaxagents.training.plugin_checks import default_optimizer
@@ -83,8 +84,12 @@ def _algorithm(name: str, spec: BehaviorSpec, settings: BehaviorSettings) -> Alg
     _require_trainable(name, spec)
     trainer = registry.TRAINERS[settings.trainer_type]
     architecture = _architecture(name, spec, settings.network_settings, "network_settings")
-    if trainer.encoder is not Algorithm.encoder:
-        architecture = dataclasses.replace(architecture, encoder=trainer.encoder)
+    architecture = dataclasses.replace(architecture, **trainer.own_parts())
+    if architecture.own_cell and not architecture.memory_size:
+        raise ConfigError(
+            f"Behavior {name!r}: trainer_type {settings.trainer_type} has a memory cell of its own. Add 'memory: {{}}' "
+            "to network_settings."
+        )
     try:
         actor = trainer.make_actor(spec, architecture)
     except ConfigError as error:
@@ -199,7 +204,25 @@ def _architecture(name: str, spec: BehaviorSpec, network: NetworkSettings, key: 
         image_encoder=network.vis_encode_type,
         goal_hypernetwork=network.goal_conditioning_type == "hyper",
         memory_size=network.memory.memory_size if network.memory else 0,
+        memory_cell=network.memory.cell if network.memory else "lstm",
+        layer_norm=network.layer_norm,
+        residual_blocks=network.residual_blocks,
+        critic_widths=network.critic_widths,
+        critic_only_sensors=_critic_only_sensors(name, spec, network.critic_only_sensors or []),
     )
+
+
+def _critic_only_sensors(name: str, spec: BehaviorSpec, wanted: list[str]) -> tuple[int, ...]:
+    names = sensor_names(spec)
+    for unknown in (each for each in wanted if each not in names):
+        raise ConfigError(
+            f"Behavior {name!r} has no sensor {unknown!r}, which critic_only_sensors names. Its sensors are "
+            f"{', '.join(map(repr, names))}.{suggestion(unknown, names)}"
+        )
+    hidden = tuple(index for index, each in enumerate(names) if each in wanted)
+    if not any(all(sensor.shape) for index, sensor in enumerate(spec.observation_specs) if index not in hidden):
+        raise ConfigError(f"critic_only_sensors leaves the actor of {name!r} nothing to observe. Name fewer sensors.")
+    return hidden
 
 
 def _require_trainable(name: str, spec: BehaviorSpec) -> None:

@@ -30,8 +30,6 @@ from jaxagents.results.notes import (
     LESSONS,
     ON_TARGET,
     POOL,
-    SIGNALS,
-    TRAINER,
     UNEXPORTABLE,
     UNITY_PACKAGE,
 )
@@ -48,6 +46,7 @@ from jaxagents.training.curriculum import Curriculum, Standing
 from jaxagents.training.learner import Learner
 from jaxagents.training.saver import Saver
 from jaxagents.training.steps import StepCounter
+from jaxagents.training.stored_algorithm import algorithm_notes, export_fault
 
 
 class RunContext(NamedTuple):
@@ -100,7 +99,7 @@ class Behavior:
             demonstrations = load_demonstrations(name, spec, settings, run.settings.env_settings.float_image_order)
         self.learner = Learner(name, recipe, settings, start, demonstrations)
         self.pool = self._make_pool(resumed)
-        self.unexportable = self.learner.export_fault()
+        self.unexportable = export_fault(recipe.algorithm, self.learner.state.policy)
         if self.unexportable and not flags.inference:
             logger.warning(f"{name} will train, but write no model. {self.unexportable}")
 
@@ -287,9 +286,8 @@ class Behavior:
     def _notes(self) -> dict[str, Any]:
         """Returns the notes of a checkpoint that is written now. `results/notes.py` says what each means."""
         notes = {
-            TRAINER: self.settings.trainer_type,
+            **algorithm_notes(self.algorithm, self.settings.trainer_type),
             LESSONS: self._run.curriculum.notes(),
-            SIGNALS: sorted(self.algorithm.streams),
             UNEXPORTABLE: self.unexportable,
             IMPORTED: self.learner.imported or None,
             POOL: self.pool.notes() if self.pool else None,

@@ -5,11 +5,9 @@ from typing import Any
 
 import jax
 
-from jaxagents.algos.algorithm import Algorithm, Demonstrations
+from jaxagents.algos.algorithm import Demonstrations
 from jaxagents.algos.learning import SKIPPED, LearnerState
 from jaxagents.config.behavior import BehaviorSettings
-from jaxagents.errors import ExportError
-from jaxagents.export.model import to_onnx
 from jaxagents.results.notes import EPISODE_LENGTH
 from jaxagents.results.start import Start
 from jaxagents.training.assemble import Recipe, actor_share, coefficients_at
@@ -65,13 +63,3 @@ class Learner:
         self._gradient_steps += gradient_steps
         self.episode_length = self.episode_length.faded()
         self._divergence.record(before, gradient_steps, round(metrics.get(SKIPPED, 0)))
-
-    def export_fault(self) -> str | None:
-        """Returns why the policy has no ONNX form, or None if it has one."""
-        if type(self.algorithm).act is not Algorithm.act:
-            return f"{type(self.algorithm).__name__} has its own act, which cannot be exported to ONNX."
-        try:
-            to_onnx(self.algorithm.actor, self._state.policy)
-        except ExportError as error:
-            return str(error)
-        return None

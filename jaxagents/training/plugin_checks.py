@@ -15,6 +15,7 @@ from jaxagents.algos.on_policy import OnPolicyAlgorithm
 from jaxagents.algos.sac import SAC
 from jaxagents.errors import ConfigError
 from jaxagents.log import logger
+from jaxagents.nets.architecture import OWN_PARTS
 from jaxagents.training.update_schedule import UpdateSchedule
 
 # A field can give `max_grad_norm` another default, since that is a hyperparameter. These are not.
@@ -58,6 +59,9 @@ def require_sound_algorithm(kind: type[Algorithm]) -> None:
         raise ConfigError(f"{name}.{hooks[0]} would never be called: SAC has no such hook. Override loss.")
     if inspect.isfunction(kind.batch_needs):
         raise ConfigError(f"{name}.batch_needs is a method. Put @property right above it.")
+    for method in OWN_PARTS.values():
+        if inspect.isfunction(inspect.getattr_static(kind, method)) and method != "encoder":
+            raise ConfigError(f"{name}.{method} is called without an instance. Put @staticmethod right above it.")
     _require_sound_coefficients(kind)
     for field in dataclasses.fields(kind):
         if field.name in _RESERVED_NAMES:

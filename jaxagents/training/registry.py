@@ -20,6 +20,7 @@ from jaxagents.config import behavior
 from jaxagents.config.section import Integer, Number, Section, Text
 from jaxagents.errors import ConfigError
 from jaxagents.metrics.statistics import Callback
+from jaxagents.results import own_code
 from jaxagents.training.plugin_checks import LATER_SETTINGS, require_sound_algorithm, require_sound_class
 
 Registered = TypeVar("Registered")
@@ -55,6 +56,7 @@ def register(name: str) -> Callable[[Registered], Registered]:
             require_sound_algorithm(kind)
             behavior.TRAINERS[name] = _settings_model(kind, _with_coefficients(kind, _inherited_hyperparameters(kind)))
             TRAINERS[name] = kind
+            own_code.remember(name, kind.own_parts())
         else:
             raise ConfigError(f"Cannot register {kind.__name__}: it must be a subclass of Algorithm or of Signal.")
         return kind

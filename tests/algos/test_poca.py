@@ -9,7 +9,7 @@ from jaxagents.algos.poca import POCA
 from jaxagents.algos.proximal import Coefficients, Targets
 from jaxagents.algos.returns import Scores
 from jaxagents.nets.actor import Actor
-from jaxagents.nets.body import Architecture
+from jaxagents.nets.architecture import Architecture
 from jaxagents.nets.group_critic import Mates
 from tests.support import vector_spec
 

@@ -13,7 +13,7 @@ from jaxagents.algos.ppo import PPO
 from jaxagents.algos.proximal import Coefficients, Targets
 from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.nets.actor import Actor
-from jaxagents.nets.body import Architecture
+from jaxagents.nets.architecture import Architecture
 from jaxagents.training.assemble import assemble
 from tests.support import vector_spec
 

@@ -18,7 +18,7 @@ from jaxagents.algos.rewards.gail import GAIL
 from jaxagents.algos.rewards.rnd import RND
 from jaxagents.algos.rewards.signal import Extrinsic
 from jaxagents.nets.actor import Actor
-from jaxagents.nets.body import Architecture
+from jaxagents.nets.architecture import Architecture
 from jaxagents.runtime.compiled import call, call_once
 from tests.support import EVERY_SENSOR, random_recording, vector_spec
 

@@ -7,7 +7,7 @@ from scipy import special, stats
 from jaxagents.algos.batch import Batch, Outcomes
 from jaxagents.algos.sac import SAC, Coefficients
 from jaxagents.nets.actor import Actor
-from jaxagents.nets.body import Architecture
+from jaxagents.nets.architecture import Architecture
 from tests.support import vector_spec
 
 COEFFICIENTS = Coefficients(1e-2, 0.25, np.array([0.9]), np.array([2.0]))

@@ -19,7 +19,7 @@ from jaxagents.config.load import load_settings
 from jaxagents.env.builtin import find_task
 from jaxagents.export.importing import from_onnx
 from jaxagents.nets.actor import Actor
-from jaxagents.nets.body import Architecture
+from jaxagents.nets.architecture import Architecture
 from jaxagents.results.checkpoint import Checkpoint
 from jaxagents.training.assemble import assemble
 from tests.export.test_model import PLAIN_MODELS, exported

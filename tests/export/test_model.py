@@ -10,7 +10,7 @@ from jaxagents.export.emitters import emit
 from jaxagents.export.graph import Graph
 from jaxagents.export.model import to_onnx
 from jaxagents.nets.actor import Actor, init_policy
-from jaxagents.nets.body import Architecture
+from jaxagents.nets.architecture import Architecture
 from tests.support import onnx_session, vector_spec
 
 PLAIN_MODELS = {

@@ -9,7 +9,7 @@ from jaxagents import ActionSpec, BehaviorSpec, ObservationSpec
 from jaxagents.export.check import SAFEST_OPERATORS, check_model
 from jaxagents.export.model import to_onnx
 from jaxagents.nets.actor import Actor, init_policy
-from jaxagents.nets.body import Architecture
+from jaxagents.nets.architecture import Architecture
 from jaxagents.nets.images import SMALLEST_SIDE
 from jaxagents.nets.layers import ACTIVATIONS
 from tests.export.test_model import both_outputs, random_policy, signature

@@ -9,7 +9,7 @@ import pytest
 import jaxagents
 from jaxagents.__main__ import main
 from jaxagents.env.unity.demo_reader import read_demo
-from jaxagents.inference.trained_policy import TrainedPolicy
+from jaxagents.inference.onnx_policy import OnnxPolicy
 from jaxagents.results.checkpoint import Checkpoint
 from tests.support import deciding, mean_return, random_recording, save_demo, vector_spec
 from tests.test_commands import failure, write
@@ -89,7 +89,7 @@ def test_a_run_and_its_checkpoint_record_the_first_episodes_that_begin(capsys):
 
 @pytest.mark.parametrize(("model", "size"), [("lstm_discrete", 2), ("lstm_hybrid_2021", 8)])
 def test_each_agent_has_its_own_memory_until_it_is_forgotten(corpus, model, size):
-    together, alone = (TrainedPolicy(corpus / "onnx" / f"{model}.onnx") for _ in range(2))
+    together, alone = (OnnxPolicy(corpus / "onnx" / f"{model}.onnx") for _ in range(2))
     obs = np.random.default_rng(0).random((3, 2, size))
     together.act(deciding([0, 1], obs[0]), "ab")
     together.forget("a")

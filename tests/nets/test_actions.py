@@ -8,7 +8,7 @@ from jaxagents.algos.ppo import PPO
 from jaxagents.export.model import to_onnx
 from jaxagents.nets.actions import FORBIDDEN_LOGIT, ActionDistribution
 from jaxagents.nets.actor import Actor
-from jaxagents.nets.body import Architecture
+from jaxagents.nets.architecture import Architecture
 from tests.export.test_model import random_policy
 from tests.support import onnx_session, vector_spec
 

@@ -17,7 +17,7 @@ from jaxagents.env import Outcome, Task, View
 from jaxagents.env.task import Scene
 from jaxagents.nets.actions import FORBIDDEN_LOGIT, ActionDistribution
 from jaxagents.nets.actor import Actor
-from jaxagents.nets.body import Architecture
+from jaxagents.nets.architecture import Architecture
 from jaxagents.results.checkpoint import Checkpoint, named_leaves
 from jaxagents.training.assemble import assemble
 from tests.driving import TINY

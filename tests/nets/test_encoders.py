@@ -42,7 +42,7 @@ def test_entities_form_a_set_that_padding_does_not_change():
 
 
 def test_the_lstm_matches_a_float64_loop_and_forgets_at_an_episodes_start():
-    rng, lstm = np.random.default_rng(0), LSTM(3, 4)
+    rng, lstm = np.random.default_rng(0), LSTM(4)
     inputs, start, first = rng.normal(size=(9, 2, 3)), rng.normal(size=(2, 8)), rng.random((9, 2)) < 0.3
     (_, memories), variables = jax.jit(lstm.init_with_output)(KEY, inputs, start, first)
     params, (hidden, cell) = jax.tree.map(np.float64, variables["params"]), np.split(start, 2, 1)

@@ -14,7 +14,8 @@ from jaxagents.algos.returns import masked_mean
 from jaxagents.algos.rewards.signal import LearnedSignal, SignalState
 from jaxagents.nets.actions import PADDING_LOGIT, action_features
 from jaxagents.nets.actor import blank_inputs
-from jaxagents.nets.body import Architecture, Body
+from jaxagents.nets.architecture import Architecture
+from jaxagents.nets.body import Body
 from jaxagents.nets.branches import of_chosen, pad_branches
 from jaxagents.nets.layers import MLP, dense
 from jaxagents.specs import ActionTuple, Array, BehaviorSpec

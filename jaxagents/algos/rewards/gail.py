@@ -15,7 +15,8 @@ from jaxagents.algos.returns import masked_mean
 from jaxagents.algos.rewards.signal import LearnedSignal, SignalState
 from jaxagents.nets.actions import action_features
 from jaxagents.nets.actor import blank_inputs
-from jaxagents.nets.body import Architecture, Body
+from jaxagents.nets.architecture import Architecture
+from jaxagents.nets.body import Body
 from jaxagents.nets.images import as_floats
 from jaxagents.nets.layers import dense, scaled_normal
 from jaxagents.specs import ActionTuple, Array, ObservationSpec

@@ -12,7 +12,7 @@ import optax
 from jaxagents.algos.batch import Batch
 from jaxagents.algos.learning import ADAM, Metrics, descend
 from jaxagents.nets.actor import Actor
-from jaxagents.nets.body import Architecture
+from jaxagents.nets.architecture import Architecture
 from jaxagents.nets.normalizer import Normalizer
 from jaxagents.specs import Array, ObservationSpec
 

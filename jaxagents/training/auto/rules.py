@@ -57,7 +57,7 @@ def usual_settings(trainer: str, entry: AutoSettings, spec: BehaviorSpec, popula
     if trainer == "sac":
         settings["hyperparameters"] = {"learning_rate_schedule": "linear"}
     if trainer in ("ppo", "poca") and any(len(sensor.shape) == 3 for sensor in spec.observation_specs):
-        settings["hyperparameters"] |= _for_images(trainer, settings["hyperparameters"]["num_epoch"])
+        settings["hyperparameters"] |= _for_images(trainer, entry, settings["hyperparameters"]["num_epoch"])
     settings["trainer_type"] = trainer
     settings["network_settings"] = _network(spec)
     if trainer in ("ppo", "poca"):
@@ -189,10 +189,12 @@ def _on_policy(entry: AutoSettings, spec: BehaviorSpec, population: Population) 
     return {"hyperparameters": hyperparameters, "time_horizon": horizon}
 
 
-def _for_images(trainer: str, epochs: int) -> dict[str, Any]:
+def _for_images(trainer: str, entry: AutoSettings, epochs: int) -> dict[str, Any]:
     """Encoding the images takes most of the time, so they are encoded less often."""
     cheaper = {"num_epoch": min(epochs, 4), "refresh_advantages": False}
-    return cheaper | {"shared_critic": True} if trainer == "ppo" else cheaper
+    network = entry.network_settings
+    can_share = trainer == "ppo" and not (network.critic_widths or network.critic_only_sensors)
+    return cheaper | {"shared_critic": True} if can_share else cheaper
 
 
 def _power_of_two_below(count: int) -> int:

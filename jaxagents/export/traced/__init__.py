@@ -1,0 +1,1 @@
+"""Translating any JAX function of a batch of agents into operators that Unity loads."""

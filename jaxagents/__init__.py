@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from jaxagents.api.evaluation import Evaluation, evaluate, load_policy, policy_from_state
     from jaxagents.api.loading import load_run
     from jaxagents.api.results import Run
-    from jaxagents.api.sweeps import Sweep, sweep
+    from jaxagents.api.sweep_results import Sweep
+    from jaxagents.api.sweeps import sweep
     from jaxagents.api.training import learn
     from jaxagents.config.settings import RunSettings
     from jaxagents.findings.finding import Finding
@@ -62,7 +63,8 @@ __getattr__ = lazy_names(
         "api.loading": "load_run",
         "findings.finding": "Finding",
         "api.evaluation": "Evaluation evaluate load_policy policy_from_state",
-        "api.sweeps": "Sweep sweep",
+        "api.sweeps": "sweep",
+        "api.sweep_results": "Sweep",
         "config.settings": "RunSettings",
         "inference.trained_policy": "TrainedPolicy",
         "training.registry": "register",

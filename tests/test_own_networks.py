@@ -32,7 +32,7 @@ SMALL = {"hyperparameters": {"batch_size": 64, "buffer_size": 256, "learning_rat
 class Lottery(Task):
     """It pays for matching the target, and twice a ticket that only the second sensor shows."""
 
-    behaviors = {
+    behaviors = {  # noqa: RUF012
         "A": BehaviorSpec(
             [ObservationSpec((1,), name="Target"), ObservationSpec((1,), name="Ticket")], ActionSpec(1, ())
         )
@@ -74,7 +74,7 @@ def test_a_privileged_critic_explains_more_and_the_model_ignores_its_sensor():
     policy = jaxagents.load_policy(run)
     values = jax.jit(jax.vmap(lambda ticket: policy.values([jnp.zeros(1), ticket])["extrinsic"]))(target)
     assert np.polyfit(target[:, 0], values, 1)[0] == pytest.approx(2, abs=0.3)
-    np.testing.assert_allclose(policy.distribution([target, target]).mean / 3, first, atol=1e-5)
+    np.testing.assert_allclose(policy.distribution([target, target]).mean.clip(-3, 3) / 3, first, atol=1e-5)
     again = jaxagents.load_run(run)
     assert again.algorithm() == run.algorithm() and jax.tree.all(
         jax.tree.map(np.array_equal, again.state(), run.state())

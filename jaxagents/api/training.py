@@ -15,7 +15,8 @@ from jaxagents.config.flags import PLAYING_FLAGS
 from jaxagents.config.load import Config, load_settings, with_seed
 from jaxagents.config.settings import RunSettings
 from jaxagents.config.yaml_file import dump_yaml
-from jaxagents.drivers.device.driver import drive_on_device, obstacle_to_device
+from jaxagents.drivers.device.driver import drive_on_device
+from jaxagents.drivers.device.fit import obstacle_to_device
 from jaxagents.drivers.host.driver import HostDriver
 from jaxagents.errors import ConfigError, explain_exhausted_memory
 from jaxagents.log import logger

@@ -24,6 +24,7 @@ def _flag(default: Any, description: str) -> Any:
 BUILTIN = "builtin:"
 PLAYER = "player:"
 GYM = "gym:"
+JAX_LIBRARIES = "gymnax:", "brax:", "jaxmarl:"
 
 
 class EnvSettings(Section):

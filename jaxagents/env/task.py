@@ -53,6 +53,9 @@ class Task(abc.ABC):
     arenas: ClassVar[int] = 16  # How many copies make up one training area.
     parameters: ClassVar[Mapping[str, float]] = {}  # With their defaults. They are drawn as an arena starts.
     grouped: ClassVar[bool] = False  # Whether each team in an arena is a group.
+    # Whether `step` begins the next episode once all agents have ended. `observe_last` must then be defined.
+    resets_itself: ClassVar[bool] = False
+    slow_reset: ClassVar[bool] = False  # If so, `reset` is computed only in the steps in which some arena needs it.
 
     @abc.abstractmethod
     def reset(self, key: jax.Array, parameters: Values) -> Any:
@@ -63,6 +66,10 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def step(self, state: Any, actions: Mapping[str, ActionTuple]) -> tuple[Any, dict[str, Outcome]]: ...
+
+    def observe_last(self, state: Any) -> dict[str, View]:
+        """Returns what the latest step led to, before any new episode began."""
+        return self.observe(state)
 
 
 class SceneState(NamedTuple):
@@ -84,7 +91,14 @@ class Scene:
         return self.task.arenas * self.num_areas
 
     def agents(self, behavior: str) -> int:
-        return len(jax.eval_shape(self.reset, jax.ShapeDtypeStruct((2,), jnp.uint32)).present[behavior])
+        return len(self._present[behavior])
+
+    def group_size(self, behavior: str) -> int:
+        return self.agents(behavior) // self.copies if self.task.grouped else 1
+
+    @functools.cached_property
+    def _present(self) -> dict[str, Any]:
+        return jax.eval_shape(self.reset, jax.ShapeDtypeStruct((2,), jnp.uint32)).present
 
     def require_consistent(self) -> None:
         """Raises unless the task gives what its specs say."""
@@ -137,11 +151,23 @@ class Scene:
             {name: state.present[name] & ~o.terminated & ~o.truncated for name, o in outcomes.items()}
         )
         empty = ~jnp.concatenate(list(present.values()), axis=1).any(axis=1)
-        fresh = self.reset(state.key, state.samplers)
-        restart = jax.vmap(lambda over, new, old: jax.tree.map(lambda a, b: jnp.where(over, a, b), new, old))
-        next_arenas, present = restart(empty, (fresh.arenas, self._split(fresh.present)), (arenas, present))
-        last_views = self.observe(state._replace(arenas=arenas))
-        return SceneState(next_arenas, _merge(present), fresh.key, state.samplers), outcomes, last_views
+        last_views = _merge(jax.vmap(self.task.observe_last)(arenas))
+        present = _merge(jax.tree.map(lambda x: x | empty[:, None], present))
+
+        def restarted() -> Any:
+            fresh = self.reset(state.key, state.samplers).arenas
+            return jax.vmap(lambda over, *pair: jax.tree.map(functools.partial(jnp.where, over), *pair))(
+                empty, fresh, arenas
+            )
+
+        if self.task.resets_itself:
+            next_arenas = arenas
+        elif self.task.slow_reset:
+            next_arenas = jax.lax.cond(empty.any(), restarted, lambda: arenas)
+        else:
+            next_arenas = restarted()
+        key = jax.random.split(state.key, self.copies + 1)[0]  # The one that `reset` leaves unused.
+        return SceneState(next_arenas, present, key, state.samplers), outcomes, last_views
 
     def _split(self, tree: Any) -> Any:
         return jax.tree.map(lambda x: x.reshape(self.copies, len(x) // self.copies, *x.shape[1:]), tree)

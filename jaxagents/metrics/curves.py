@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxagents.metrics.intervals import margin_of_mean
+
 STEP = "step"
 
 
@@ -26,10 +28,17 @@ def plot(panels: Mapping[str, Iterable[tuple[str, np.ndarray, np.ndarray]]]) -> 
             known = np.isfinite(values).any(axis=0)
             steps = steps[known]
             values = values[:, known]
-            (line,) = axis.plot(steps, np.nanmean(values, axis=0), label=label.replace("$", r"\$"))
+            mean = np.nanmean(values, axis=0)
+            (line,) = axis.plot(steps, mean, label=label.replace("$", r"\$"))
             if len(values) > 1:
-                axis.fill_between(steps, np.nanmin(values, 0), np.nanmax(values, 0), color=line.get_color(), alpha=0.2)
+                margins = np.array([_margin(column) for column in values.T])
+                axis.fill_between(steps, mean - margins, mean + margins, color=line.get_color(), alpha=0.2)
         axis.set(title=title.replace("$", r"\$"), xlabel="Step")
         axis.legend()
     pyplot.close(figure)  # A notebook then shows it once, as the cell's value.
     return figure
+
+
+def _margin(values: np.ndarray) -> float:
+    known = values[np.isfinite(values)]
+    return margin_of_mean(known) if len(known) > 1 else np.nan

@@ -9,7 +9,7 @@ from jaxagents.config.auto import AutoSettings
 from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.config.block import Block, shorten
 from jaxagents.config.load import load_settings
-from jaxagents.config.settings import BUILTIN, GYM, PLAYER, RunSettings
+from jaxagents.config.settings import BUILTIN, GYM, JAX_LIBRARIES, PLAYER, RunSettings
 from jaxagents.config.yaml_file import dump_yaml, read_yaml
 from jaxagents.errors import ConfigError
 from jaxagents.log import logger, silenced
@@ -147,7 +147,7 @@ def _leave_out_build(env: Block, *, env_given: bool) -> None:
     env.pop("env_args", None)
     if env_given:
         env.pop("env_path", None)
-    elif path and not (registered or path.startswith((BUILTIN, PLAYER))):
+    elif path and not (registered or path.startswith((BUILTIN, PLAYER, *JAX_LIBRARIES))):
         del env["env_path"]
         env.pop("num_envs", None)
         logger.warning(

@@ -28,6 +28,12 @@ class Contestant(NamedTuple):
 Contestants: TypeAlias = Mapping[str, Contestant]  # By name, for every behavior that has joined.
 
 
+def warn_of_shared_policy(name: str) -> None:
+    logger.warning(
+        f"Behavior {name!r} has several teams but no self_play, so all train one policy. 'self_play: {{}}' turns it on."
+    )
+
+
 class League:
     """All behaviors with `self_play`. One team id learns at a time, and the others play frozen snapshots."""
 
@@ -61,6 +67,10 @@ class League:
         if self._learning_team is None or (self._inference and self._learning_team not in self._teams):
             self._learning_team = next(iter(self._teams))
         self._draw_opponents(contestants)
+
+    @property
+    def learning_team(self) -> int | None:
+        return self._learning_team
 
     def opponent(self, name: str, team: int) -> Policy | None:
         """Returns the frozen policy that plays this team, or None if the team is learning."""
@@ -102,10 +112,14 @@ class League:
             return True
         for name, pool in self._pools.items():
             if pool.counters.unswapped_steps > pool.settings.swap_steps:
-                pool.counters.unswapped_steps = 0
-                self._opponents = {key: snapshot for key, snapshot in self._opponents.items() if key[0] != name}
-                self._draw_opponents(contestants)
+                self.swap_opponents(name, contestants)
         return False
+
+    def swap_opponents(self, name: str, contestants: Contestants) -> None:
+        """Draws new snapshots for the teams of this behavior that are not learning."""
+        self._pools[name].counters.unswapped_steps = 0
+        self._opponents = {key: snapshot for key, snapshot in self._opponents.items() if key[0] != name}
+        self._draw_opponents(contestants)
 
     def _turn_is_over(self, contestants: Contestants) -> bool:
         learning = self._learning_team

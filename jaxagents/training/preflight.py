@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from jaxagents.config.settings import GYM, RunSettings
+from jaxagents.config.settings import GYM, JAX_LIBRARIES, RunSettings
 from jaxagents.data.demonstrations import demo_paths, read_recordings
 from jaxagents.env.unity.demo_reader import demo_files, read_summary
 from jaxagents.errors import DemonstrationError, JaxAgentsError
@@ -18,7 +18,7 @@ def obstacles(settings: RunSettings) -> Iterator[str]:
     yield from _failure("torch_settings.device", find_device, settings.torch_settings.device)
     yield from _failure("scale_settings.acting_device", find_device, settings.scale_settings.acting_device)
     yield from _failure("scale_settings", require_supported_system, settings.scale_settings)
-    if settings.env_settings.env_path and not settings.env_settings.env_path.startswith(GYM):
+    if settings.env_settings.env_path and not settings.env_settings.env_path.startswith((GYM, *JAX_LIBRARIES)):
         yield from _failure("env_settings.env_path", player_command, settings.env_settings.env_path)
     yield from _failure("checkpoint_settings", start.require_earlier_run, settings.checkpoint_settings)
     for key, entry in settings.entries.items():

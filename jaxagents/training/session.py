@@ -26,6 +26,7 @@ from jaxagents.runtime.atomic import write_atomically
 from jaxagents.runtime.cluster import Cluster
 from jaxagents.runtime.data_parallel import DataParallel
 from jaxagents.runtime.stop_request import StopReason, StopRequest
+from jaxagents.selfplay.league import Contestant, Contestants
 from jaxagents.specs import BehaviorSpec
 from jaxagents.training import registry
 from jaxagents.training.auto.choice import Choice, choose, kept_choices
@@ -135,6 +136,14 @@ class Session:
             all_on_target = all(behavior.steps.on_target for behavior in self.behaviors.values())
             self.stop_reason = "target_return" if all_on_target else "max_steps"
         return not self.stop_reason
+
+    def contestants(self) -> Contestants:
+        """Returns what the league sees of the behaviors with `self_play`."""
+        return {
+            name: Contestant(behavior.learner.state.policy, behavior.step, behavior.training)
+            for name, behavior in self.behaviors.items()
+            if behavior.pool
+        }
 
     def save_if_due(self) -> None:
         """Lets each behavior save if it is time. Before that, and now and then, it sees that the folder is there."""

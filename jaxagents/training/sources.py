@@ -8,10 +8,11 @@ from typing import Any, TypeAlias
 
 from jaxagents.config.flags import FLAGS
 from jaxagents.config.load import builtin_config
-from jaxagents.config.settings import BUILTIN, GYM, RunSettings
+from jaxagents.config.settings import BUILTIN, GYM, JAX_LIBRARIES, RunSettings
 from jaxagents.data.demonstrations import demo_paths
-from jaxagents.env import adapters
+from jaxagents.env.adapters.adapting import Maker, adapt, gymnasium_maker
 from jaxagents.env.adapters.base_env_source import BaseEnvSource
+from jaxagents.env.adapters.compiled import make_task
 from jaxagents.env.base_env import BaseEnv
 from jaxagents.env.builtin import find_task
 from jaxagents.env.builtin.environment import BuiltinEnvironment
@@ -30,7 +31,7 @@ _UNITY_FLAGS = _LAUNCH_FLAGS | {"base_port", "timeout_wait", "float_image_order"
 _UNITY_FLAGS |= set(RunSettings().engine_settings.model_dump())
 
 
-Given: TypeAlias = BaseEnv | Task | None  # Otherwise, `env_path` says what to play.
+Given: TypeAlias = BaseEnv | Task | Maker | None  # Otherwise, `env_path` says what to play.
 
 
 def settle_environment(env: Any, flags: Mapping[str, Any]) -> tuple[Given, dict[str, Any]]:
@@ -38,9 +39,10 @@ def settle_environment(env: Any, flags: Mapping[str, Any]) -> tuple[Given, dict[
     flags = {key: value for key, value in flags.items() if value is not None}
     if isinstance(env, str | os.PathLike):
         return None, flags | {"env_path": os.fspath(env)}
-    if isinstance(env, Task):
-        Scene(env).require_consistent()
-    return env if isinstance(env, BaseEnv | Task | None) else adapters.adapt(env), flags
+    given = None if env is None else adapt(env)
+    if isinstance(given, Task):
+        Scene(given).require_consistent()
+    return given, flags
 
 
 def usual_config(flags: Mapping[str, Any]) -> Path | None:
@@ -50,20 +52,23 @@ def usual_config(flags: Mapping[str, Any]) -> Path | None:
     env_path = str(flags.get("env_path", ""))
     if task := players.task_name(env_path):
         return builtin_config(task)
-    tuned = {f"{GYM}{path.stem}": path for path in builtin_config("gym/any").parent.glob("*.yaml")}
+    folders = {prefix: builtin_config(f"{prefix.rstrip(':')}/any").parent for prefix in (GYM, *JAX_LIBRARIES)}
+    tuned = {f"{prefix}{path.stem}": path for prefix, folder in folders.items() for path in folder.glob("*.yaml")}
     return tuned.get(env_path)
 
 
 def builtin_scene(settings: RunSettings, env: Given) -> Scene | None:
-    """Returns the scene of a `Task` or of `builtin:TASK`, or None for anything else."""
+    """Returns the scene of a `Task`, or of the name of one, or None for anything else."""
     asked = settings.env_settings
     if env is None and (asked.env_path or "").startswith(BUILTIN):
         env = find_task(str(players.task_name(asked.env_path)))
+    elif env is None and (name := asked.env_path or "").startswith(JAX_LIBRARIES):
+        env = make_task(*name.split(":", 1))
     return Scene(env, asked.num_areas * asked.num_envs) if isinstance(env, Task) else None
 
 
 def in_process(settings: RunSettings, env: Given) -> bool:
-    return env is not None or (settings.env_settings.env_path or "").startswith((BUILTIN, GYM))
+    return env is not None or (settings.env_settings.env_path or "").startswith((BUILTIN, GYM, *JAX_LIBRARIES))
 
 
 def mention_unused(settings: RunSettings, env: Given, typed: set[str]) -> None:
@@ -78,6 +83,8 @@ def mention_unused(settings: RunSettings, env: Given, typed: set[str]) -> None:
     elif in_process(settings, env):
         unused = _UNITY_FLAGS
         where = "a built-in task" if builtin_scene(settings, env) else "a Gymnasium environment"
+        if isinstance(env, Maker) or (settings.env_settings.env_path or "").startswith(JAX_LIBRARIES):
+            where = "an environment in this process"
     elif settings.env_settings.num_envs > 1 and not settings.env_settings.env_path:
         unused = _LAUNCH_FLAGS - _RESTART_FLAGS
         where = "players that you start"
@@ -104,7 +111,9 @@ def open_source(
         if scene := builtin_scene(settings, env):
             env = BuiltinEnvironment(scene.task, seed, scene.num_areas)
         elif env is None and (name := asked.env_path or "").startswith(GYM):
-            env = opened.enter_context(adapters.make(name.removeprefix(GYM), asked.num_envs * asked.num_areas))
+            env = gymnasium_maker(name.removeprefix(GYM))
+        if isinstance(env, Maker):
+            env = opened.enter_context(env.make(asked.num_envs * asked.num_areas))
         if isinstance(env, BaseEnv):
             yield BaseEnvSource(env, seed)
         else:

@@ -8,12 +8,11 @@ import pytest
 
 from jaxagents.algos import ppo, proximal
 from jaxagents.config.behavior import BehaviorSettings
-from jaxagents.drivers.device.programs import OnPolicyProgram
 from jaxagents.drivers.host.on_policy import PaddedSizes
 from jaxagents.env.builtin import TASKS
 from jaxagents.env.source import Report
-from jaxagents.env.task import Scene
 from jaxagents.training.assemble import assemble
+from tests.drivers.solo import Solo
 from tests.driving import drive
 from tests.spying import register_spy, valid_rows
 from tests.support import deciding, ending
@@ -87,13 +86,13 @@ def test_on_the_device_every_minibatch_starts_from_the_memories_that_acted_and_s
     task = TASKS["Hallway"]
     settings = BehaviorSettings(**{**FROZEN, "hyperparameters": {"batch_size": 48, "buffer_size": 400}})
     algorithm, schedule, pace = assemble("Hallway", *task.behaviors.values(), settings)
-    program = OnPolicyProgram(Scene(task), Checking(algorithm.actor), pace)
-    state, play = jax.jit(lambda key: (algorithm.init(key), program.reset(key)))(jax.random.PRNGKey(0))
+    program = Solo.of(task, Checking(algorithm.actor), pace)
+    state, play = jax.jit(lambda key: (algorithm.init(key), program.start(key)))(jax.random.PRNGKey(0))
     iterate = jax.jit(program.iterate)
     for _ in range(2):
         state, play, _, errors = iterate(state, play, schedule.start)
         assert errors["log_prob"] < 2e-6 and errors["value"] < 1e-5 and errors["begins"] > 0
-    assert program.shape == (27, 16) and play.critic_memory.any()
+    assert program.program.length == 27 and play.kept["Hallway"].critic_memory.any()
 
 
 @pytest.mark.usefixtures("forget_registrations")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxagents
-from jaxagents.algos import PPO, SAC, BatchNeeds
+from jaxagents.algos import POCA, PPO, SAC, BatchNeeds
 from jaxagents.env import BuiltinEnvironment, Outcome, Task, View
 from tests.driving import TINY
 from tests.spying import register_spy, valid_rows
@@ -49,11 +49,11 @@ def scripted(agent, time):
     return agent + time / 8 + 0.5 - time, terminated, not terminated and (last or (time + 1) % HORIZON == 0)
 
 
-def run_on(driver, hyperparameters, max_steps):
+def run_on(driver, hyperparameters, max_steps, task=Scripted()):
     frozen = {"learning_rate": 0, "learning_rate_schedule": "constant"}
     entry = {**TINY, "trainer_type": "spy", "hyperparameters": hyperparameters | frozen, "max_steps": max_steps}
     entry |= {"time_horizon": HORIZON, "reward_signals": {"extrinsic": {"gamma": GAMMA}}}
-    env = Scripted() if driver == "device" else BuiltinEnvironment(Scripted())
+    env = task if driver == "device" else BuiltinEnvironment(task)
     return jaxagents.learn({"default_settings": entry}, env, run_id=driver, seed=0)
 
 
@@ -115,3 +115,25 @@ def test_replayed_steps_and_their_successors_are_equal_with_every_kind_of_ending
                     assert successor.valid == goes_on and successor.obs[0].tolist() == [agent, now], driver
                     assert_as_scripted(successor, agent, now)
                 assert len(row.successors) == 2
+
+
+class Grouped(Scripted):
+    grouped = True
+
+
+def test_mates_and_the_endings_of_a_group_are_equal():
+    batches = register_spy(POCA, reads_outcomes=True)
+    for driver in ("host", "device"):
+        run_on(driver, {"batch_size": 16, "buffer_size": 64}, 200, Grouped())
+        for (agent, time), rows in by_step(batches).items():
+            mates = [other for other in range(8) if other != agent and time < LENGTHS[other]]
+            ends = time + 1 == LENGTHS[agent]
+            next_mates = mates if ends else [other for other in mates if time + 1 < LENGTHS[other]]
+            for row in rows:
+                seen, outcomes = row.mates, row.outcomes
+                assert sorted(seen.obs[0][seen.present].tolist()) == [[other, time] for other in mates], driver
+                seen = outcomes.next_mates
+                assert sorted(seen.obs[0][seen.present].tolist()) == [[other, time + 1] for other in next_mates], driver
+                assert outcomes.mate_reward == sum(other + time / 8 for other in mates)
+                # The group's last member is interrupted, and the others end while it plays on.
+                assert not outcomes.terminated and outcomes.truncated == (ends or (time + 1) % HORIZON == 0)

@@ -13,12 +13,12 @@ from jaxagents.algos import NSAC
 from jaxagents.algos.batch import Batch, Outcomes
 from jaxagents.algos.proximal import Coefficients
 from jaxagents.config.behavior import BehaviorSettings
-from jaxagents.drivers.device.programs import OnPolicyProgram
 from jaxagents.env import BuiltinEnvironment
 from jaxagents.env.builtin import TASKS
-from jaxagents.env.task import Outcome, Scene, Task, View
+from jaxagents.env.task import Outcome, Task, View
 from jaxagents.results.checkpoint import Checkpoint
 from jaxagents.training.assemble import assemble
+from tests.drivers.solo import Solo
 from tests.support import onnx_session, vector_spec
 
 NAME, GAMMA, STRENGTH = "Probe?team=0", 0.8, 0.5
@@ -167,14 +167,14 @@ def test_auto_finds_the_best_allowed_hybrid_action(driver, monkeypatch):
 
 def test_two_learning_rates_train_under_one_vmap():
     algorithm, schedule, pace = assemble("Probe", Chain.behaviors[NAME], BehaviorSettings(**settings()))
-    program = OnPolicyProgram(Scene(Chain()), algorithm, pace)
+    program = Solo.of(Chain(), algorithm, pace)
 
     def error_after_training(learning_rate):
         def iterate(carry, progress):
             coefficients = schedule.start._replace(learning_rate=learning_rate * (1 - progress))
             return program.iterate(*carry, coefficients)[:2], None
 
-        start = algorithm.init(jax.random.PRNGKey(0)), program.reset(jax.random.PRNGKey(1))
+        start = algorithm.init(jax.random.PRNGKey(0)), program.start(jax.random.PRNGKey(1))
         (state, _), _ = jax.lax.scan(iterate, start, jnp.linspace(0, 1, 80))
         return jnp.abs(values(algorithm, state) - VALUES).max()
 

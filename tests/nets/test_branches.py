@@ -12,14 +12,13 @@ import jaxagents
 from jaxagents import ActionTuple
 from jaxagents.algos.ppo import PPO
 from jaxagents.config.behavior import BehaviorSettings
-from jaxagents.drivers.device.programs import program_for
 from jaxagents.env import Outcome, Task, View
-from jaxagents.env.task import Scene
 from jaxagents.nets.actions import FORBIDDEN_LOGIT, ActionDistribution
 from jaxagents.nets.actor import Actor
 from jaxagents.nets.architecture import Architecture
 from jaxagents.results.checkpoint import Checkpoint, named_leaves
 from jaxagents.training.assemble import assemble
+from tests.drivers.solo import Solo
 from tests.driving import TINY
 from tests.export.test_model import random_policy
 from tests.support import onnx_session, vector_spec
@@ -74,7 +73,7 @@ def test_a_program_is_as_long_for_a_hundred_branches_as_for_ten(trainer_type):
     def length(branches):
         settings = BehaviorSettings(trainer_type=trainer_type, reward_signals={"curiosity": {}})
         algorithm, schedule, updates = assemble("A", vector_spec([1], 0, branches), settings)
-        program, key = program_for(Scene(Keys(branches)), algorithm, updates, 100), jax.random.PRNGKey(0)
+        program, key = Solo.of(Keys(branches), algorithm, updates, 100), jax.random.PRNGKey(0)
         inputs = jax.eval_shape(algorithm.init, key), jax.eval_shape(program.start, key), schedule.start
         return len(jax.jit(program.iterate).lower(*inputs).as_text().splitlines())
 

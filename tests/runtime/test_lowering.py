@@ -12,12 +12,11 @@ import pytest
 from jaxagents.algos.algorithm import CLONING
 from jaxagents.config.load import load_settings
 from jaxagents.data.store import Sequences, Store
-from jaxagents.drivers.device.programs import program_for
 from jaxagents.env.builtin import find_task
-from jaxagents.env.task import Scene
 from jaxagents.runtime import compiled
 from jaxagents.runtime.data_parallel import DataParallel
 from jaxagents.training.assemble import assemble
+from tests.drivers.solo import Solo
 from tests.support import EVERY_SENSOR
 
 
@@ -70,7 +69,7 @@ def test_acting_and_learning_lower_for_cuda_and_tpu(trainer_type):
 def test_the_device_program_lowers_for_four_gpus_or_tpus(trainer_type):
     task, key = find_task("FoodCollector"), jax.random.PRNGKey(0)
     algorithm, schedule, pace = recipe(*task.behaviors.values(), trainer_type)
-    program = program_for(Scene(task), algorithm, pace, 1000, DataParallel.over(jax.devices("cpu")))
+    program = Solo.of(task, algorithm, pace, 1000, data_parallel=DataParallel.over(jax.devices("cpu")))
     assert_portable(program.iterate, *(jax.eval_shape(f, key) for f in (algorithm.init, program.start)), schedule.start)
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import jaxagents
 from jaxagents import log
-from jaxagents.drivers.device.sweep import SweepRuns
+from jaxagents.drivers.device.sweep_runs import SweepRuns
 from jaxagents.env import BuiltinEnvironment
 from jaxagents.env.source import Report
 from jaxagents.results.checkpoint import Checkpoint

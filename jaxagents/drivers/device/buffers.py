@@ -1,7 +1,7 @@
 """The buffers that a round of learning uses on the device. They live only while the round is traced."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,11 @@ from jaxagents.algos.algorithm import Demonstrations
 from jaxagents.algos.batch import Batch
 from jaxagents.algos.learning import LearnerState, Metrics, mean_metrics, repeat_update, shuffled_minibatches
 from jaxagents.drivers.device.ring import Ring, cut_into_sequences, minibatch_of
-from jaxagents.drivers.device.rollout import DeviceProgram
 from jaxagents.drivers.rounds import AlgorithmMethod, Round
+from jaxagents.specs import Array
+
+if TYPE_CHECKING:
+    from jaxagents.drivers.device.learning import DeviceLearning
 
 
 class RolloutExperience:
@@ -19,21 +22,25 @@ class RolloutExperience:
 
     def __init__(
         self,
-        program: DeviceProgram,
+        learning: "DeviceLearning",
         batch: Batch,
         critic_memory: Any,
         coefficients: Any,
         demonstrations: Demonstrations | None,
     ) -> None:
         self.critic_memory = critic_memory  # It is from before the rollout, and `evaluate` moves it to after.
-        self._program = program
-        self._schedule = program.schedule
+        self._learning = learning
+        self._schedule = learning.schedule
         self._batch = batch
         self._coefficients = coefficients
         self._demonstrations = demonstrations
 
     def absorb(self, state: LearnerState) -> LearnerState:
-        return state.replace(policy=self._program.algorithm.absorb(state.policy, self._batch))
+        if state.largest_group is not None and self._batch.mates:
+            state = state.replace(
+                largest_group=jnp.maximum(state.largest_group, 1 + self._batch.mates.present.shape[-1])
+            )
+        return state.replace(policy=self._learning.algorithm.absorb(state.policy, self._batch))
 
     def evaluate(self, method: AlgorithmMethod, state: LearnerState) -> Any:
         """Returns arrays [T, B, ...]."""
@@ -52,7 +59,7 @@ class RolloutExperience:
         def update(state: LearnerState, batch: Batch) -> tuple[LearnerState, Metrics]:
             return method(state, batch, self._coefficients, self._demonstrations)
 
-        divided = self._program.data_parallel.divided
+        divided = self._learning.data_parallel.divided
         state, sums = repeat_update(update, state, lambda index: divided(minibatch(index)), count)
         return state, mean_metrics(sums, count)
 
@@ -112,7 +119,7 @@ class ReplayState(NamedTuple):
 class DeviceReplay(RolloutExperience):
     """The `ReplayBuffer` of the device. A metric is NaN if no gradient step was due."""
 
-    def __init__(self, replay: ReplayState, sound: jax.Array, *experience: Any) -> None:
+    def __init__(self, replay: ReplayState, sound: Array, *experience: Any) -> None:
         """A rollout that is not `sound` goes into the replay as padding."""
         super().__init__(*experience)
         self.replay = replay
@@ -127,7 +134,7 @@ class DeviceReplay(RolloutExperience):
 
     def train(self, method: AlgorithmMethod, state: LearnerState, count: jax.Array) -> tuple[LearnerState, Metrics]:
         key, sample_key = jax.random.split(state.key)
-        n_step = self._program.algorithm.batch_needs.n_step
+        n_step = self._learning.algorithm.batch_needs.n_step
         ring = self.replay.ring
 
         def minibatch(index: jax.Array) -> Batch:

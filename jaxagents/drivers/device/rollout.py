@@ -1,36 +1,41 @@
 """Playing a JAX task for a fixed number of steps, as a pure function that compiles whole and passes through `vmap`."""
 
-import abc
-import functools
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxagents.algos.algorithm import Demonstrations
-from jaxagents.algos.batch import Batch, Outcomes
-from jaxagents.algos.learning import LearnerState, Metrics
+from jaxagents.algos.batch import Batch, Decision, Outcomes
 from jaxagents.algos.overrides import call_act
 from jaxagents.data.endings import ending_flags
-from jaxagents.drivers.device.glimpse import Glimpse
-from jaxagents.env.task import Samplers, Scene, SceneState
+from jaxagents.drivers.device.groups import mates_total, plays_on, with_mates
+from jaxagents.env.task import Outcome, Samplers, Scene, SceneState, View
 from jaxagents.metrics.statistics import Episodes
 from jaxagents.nets.actor import Policy, blank_memory
-from jaxagents.runtime.data_parallel import DataParallel
 from jaxagents.specs import ActionTuple, Array
-from jaxagents.training.update_schedule import UpdateSchedule
 
 
-class RolloutState(NamedTuple):
-    """What carries over from one rollout to the next."""
+class Team(NamedTuple):
+    """What is fixed about the agents that one behavior has on one team."""
 
+    algorithm: Any
+    time_horizon: int
+    group_size: int  # It is 1 if they form no groups.
+
+
+class TeamState(NamedTuple):
+    """Each array is [B, ...], and is of the episodes in progress."""
+
+    totals: Episodes
+    mate_reward: Array  # Also a total, and zero unless the algorithm needs mates.
+    memory: Any  # Or None.
+
+
+class PlayState(NamedTuple):
     scene: SceneState
-    totals: Episodes  # [B], of the episodes in progress.
+    teams: dict[str, TeamState]
     key: jax.Array
-    memory: Any  # [B, M], or None.
-    critic_memory: Any  # [B, the algorithm's `critic_memory_size`], or None.
-    replay: Any = None
 
 
 class Trace(NamedTuple):
@@ -39,138 +44,125 @@ class Trace(NamedTuple):
     valid: Array
     ended: Array
     totals: Episodes
+    mate_reward: Array
     entropy: Array
+    final_reward: Array  # Own plus group, of that step alone.
+    interrupted: Array
+    group_ended: Array  # No mate plays on.
     finite: Any = None  # [sensors + 2, B]: each agent's observations throughout, its rewards and its group rewards.
     rewards: Any = None  # [T, B, K], if there are other streams than the scene's.
     gradient_steps: Any = 0  # One number.
     glimpse: Any = None
 
 
-class Iteration(NamedTuple):
-    """The result of one rollout and its round of learning."""
+class Played(NamedTuple):
+    """One team's steps. The batch holds the actor's memory from before every row, [T, B, M]."""
 
-    state: LearnerState
-    rollout: RolloutState
+    batch: Batch
     trace: Trace
-    metrics: Metrics
+    env_action: ActionTuple
 
 
-@dataclass(frozen=True)
-class DeviceProgram(abc.ABC):
-    """The static part of a run on a task with one behavior and one team."""
+def begin(scene: Scene, teams: Mapping[str, Team], key: jax.Array, samplers: Samplers | None) -> PlayState:
+    """Begins a new episode in every arena."""
+    key, scene_key = jax.random.split(key)
+    arenas = scene.reset(scene_key, samplers)
+    states = {}
+    for name, team in teams.items():
+        zeros = jnp.zeros(len(arenas.present[name]))
+        states[name] = TeamState(Episodes(zeros, zeros, zeros), zeros, blank_memory(team.algorithm.actor, len(zeros)))
+    return PlayState(arenas, states, key)
 
-    scene: Scene
-    algorithm: Any
-    schedule: UpdateSchedule
-    data_parallel: DataParallel = field(default_factory=DataParallel)
 
-    @property
-    def behavior(self) -> str:
-        (name,) = self.scene.task.behaviors
-        return name
+def play(
+    scene: Scene,
+    teams: Mapping[str, Team],
+    policies: Mapping[str, Sequence[Policy]],
+    progress: Mapping[str, Any],
+    state: PlayState,
+    length: int,
+) -> tuple[PlayState, dict[str, Played]]:
+    """Plays so many steps. A team that has several policies plays each for an equal part of them, in order."""
+    stacked = {name: jax.tree.map(lambda *x: jnp.stack(x), *own) for name, own in policies.items() if len(own) > 1}
 
-    @property
-    def on_several_devices(self) -> bool:
-        return self.data_parallel.mesh is not None
+    def policy_at(name: str, time: jax.Array) -> Policy:
+        if name not in stacked:
+            return policies[name][0]
+        return jax.tree.map(lambda x: x[time * len(x) // length], stacked[name])
 
-    @functools.cached_property
-    def agents(self) -> int:
-        return self.scene.agents(self.behavior)
+    def step(state: PlayState, time: jax.Array) -> tuple[PlayState, dict[str, Played]]:
+        key, *act_keys = jax.random.split(state.key, 1 + len(teams))
+        views = scene.observe(state.scene)
+        decisions = {}
+        for (name, team), act_key in zip(teams.items(), act_keys, strict=True):
+            _, memory = _memory_before(state.teams[name])
+            inputs = policy_at(name, time), *views[name], act_key, memory
+            decisions[name] = call_act(team.algorithm.act, *inputs, progress=progress[name])
+        actions = {name: decision.env_action for name, decision in decisions.items()}
+        arenas, outcomes, last_views = scene.step(state.scene, actions)
+        states = {}
+        played = {}
+        for name, team in teams.items():
+            seen = state.scene.present[name], views[name], decisions[name], outcomes[name], last_views[name]
+            states[name], played[name] = _follow(team, state.teams[name], *seen)
+        return PlayState(arenas, states, key), played
 
-    @property
-    @abc.abstractmethod
-    def wanted_rows(self) -> int:
-        """The fewest rows that a rollout should have."""
+    state, played = jax.lax.scan(step, state, jnp.arange(length))
+    return state, {name: _completed(team, played[name]) for name, team in teams.items()}
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        """T and B of a rollout, which has at least the wanted rows, in whole sequences."""
-        length = self.schedule.sequence_length
-        return -(-self.wanted_rows // (self.agents * length)) * length, self.agents
 
-    @property
-    def rows(self) -> int:
-        return self.shape[0] * self.shape[1]
+def joined(parts: Sequence[Played]) -> Played:
+    """Puts the agents of several teams side by side."""
+    if len(parts) == 1:
+        return parts[0]
+    return jax.tree.map(lambda *x: jnp.concatenate(x, axis=1) if jnp.ndim(x[0]) else x[0], *parts)
 
-    @abc.abstractmethod
-    def iterate(
-        self,
-        state: LearnerState,
-        rollout: RolloutState,
-        coefficients: Any,
-        demonstrations: Demonstrations | None = None,
-        progress: Any = 1.0,
-    ) -> Iteration:
-        """Plays one rollout, and learns from it."""
 
-    def start(self, key: jax.Array, samplers: Samplers | None = None) -> RolloutState:
-        """Returns what `reset` does, with whatever else `iterate` needs."""
-        return self.reset(key, samplers)
+def _memory_before(state: TeamState) -> tuple[Any, Any]:
+    """Returns where an episode begins, and the memory with which to act. Both are None without a memory."""
+    if state.memory is None:
+        return None, None
+    first = state.totals.length == 0
+    return first, jnp.where(first[:, None], 0, state.memory)
 
-    def reset(self, key: jax.Array, samplers: Samplers | None = None) -> RolloutState:
-        """Begins a new episode in every arena."""
-        key, scene_key = jax.random.split(key)
-        zeros = jnp.zeros(self.agents)
-        memory = blank_memory(self.algorithm.actor, self.agents)
-        critic_size = self.algorithm.critic_memory_size
-        critic_memory = jnp.zeros((self.agents, critic_size)) if critic_size else None
-        scene = self.scene.reset(scene_key, samplers)
-        return RolloutState(scene, Episodes(zeros, zeros, zeros), key, memory, critic_memory)
 
-    def restart(self, wanted: Array, rollout: RolloutState) -> RolloutState:
-        """Drops the episodes in progress if `wanted`, which is one boolean. The replay is kept."""
-        fresh = self.reset(rollout.key, rollout.scene.samplers)
-        chosen = jax.tree.map(lambda new, old: jnp.where(wanted, new, old), fresh, rollout._replace(replay=None))
-        return chosen._replace(replay=rollout.replay)
+def _follow(
+    team: Team, state: TeamState, valid: Array, view: View, decision: Decision, outcome: Outcome, last_view: View
+) -> tuple[TeamState, Played]:
+    needs = team.algorithm.batch_needs
+    reward = jnp.float32(outcome.reward)
+    group_reward = jnp.zeros_like(reward) if outcome.group_reward is None else jnp.float32(outcome.group_reward)
+    totals = jax.tree.map(jnp.add, state.totals, Episodes(reward, group_reward, valid))
+    ended = outcome.terminated | outcome.truncated
+    group_ended = ~plays_on(valid & ~ended, team.group_size)
+    return_goes_on = outcome.truncated | ~group_ended if needs.mates else outcome.truncated
+    terminated, truncated = ending_flags(ended, return_goes_on, totals.length % team.time_horizon == 0)
+    followed = Outcomes(last_view.obs, reward, group_reward, terminated, truncated)
+    mate_total = state.mate_reward
+    if needs.mates:
+        followed = followed.replace(mate_reward=valid * mates_total(reward, team.group_size))
+        mate_total = mate_total + followed.mate_reward
+    if needs.next_action_mask:
+        followed = followed.replace(next_action_mask=last_view.action_mask & ~ended[:, None])
 
-    def play(self, policy: Policy, rollout: RolloutState, progress: Any = 1.0) -> tuple[RolloutState, Batch, Trace]:
-        """Plays one rollout. The batch holds the actor's memory from before every row, [T, B, M]."""
-        after, (batch, trace, env_action) = jax.lax.scan(
-            lambda rollout, _: self._step(policy, rollout, progress),
-            rollout._replace(replay=None),
-            length=self.shape[0],
-        )
-        outcomes = batch.outcomes
-        sensors = zip(batch.obs, outcomes.next_obs, strict=True)
-        finite = [_all_finite(obs) & _all_finite(next_obs) for obs, next_obs in sensors]
-        finite += [_all_finite(outcomes.reward), _all_finite(outcomes.group_reward)]
-        glimpse = Glimpse.of(batch, env_action, trace.entropy, trace.totals.length)
-        return after._replace(replay=rollout.replay), batch, trace._replace(finite=jnp.stack(finite), glimpse=glimpse)
+    first, memory = _memory_before(state)
+    batch = Batch(*view, decision.action, decision.log_prob, valid, followed, first=first, memory=memory)
+    trace = Trace(
+        valid, ended, totals, mate_total, decision.entropy, reward + group_reward, outcome.truncated, group_ended
+    )
+    still_open = jax.tree.map(lambda total: jnp.where(ended, 0, total), (totals, mate_total))
+    return TeamState(*still_open, decision.memory), Played(batch, trace, decision.env_action)
 
-    def watch(self, policy: Policy, rollout: RolloutState) -> tuple[RolloutState, Trace]:
-        """Plays one rollout that nothing is learnt from."""
-        rollout, _, trace = self.play(policy, rollout)
-        return rollout, trace._replace(glimpse=None)
 
-    def _step(
-        self, policy: Policy, rollout: RolloutState, progress: Any
-    ) -> tuple[RolloutState, tuple[Batch, Trace, ActionTuple]]:
-        name = self.behavior
-        key, act_key = jax.random.split(rollout.key)
-        obs, action_mask = self.scene.observe(rollout.scene)[name]
-        valid = rollout.scene.present[name]
-        first = memory = None
-        if rollout.memory is not None:
-            first = rollout.totals.length == 0
-            memory = jnp.where(first[:, None], 0, rollout.memory)
-        decision = call_act(self.algorithm.act, policy, obs, action_mask, act_key, memory, progress=progress)
-
-        scene, outcomes, last_views = self.scene.step(rollout.scene, {name: decision.env_action})
-        outcome = outcomes[name]
-        reward = jnp.float32(outcome.reward)
-        group_reward = jnp.zeros_like(reward) if outcome.group_reward is None else jnp.float32(outcome.group_reward)
-        totals = jax.tree.map(jnp.add, rollout.totals, Episodes(reward, group_reward, valid))
-        ended = outcome.terminated | outcome.truncated
-        at_horizon = totals.length % self.schedule.time_horizon == 0
-        terminated, truncated = ending_flags(ended, outcome.truncated, at_horizon)
-        followed = Outcomes(last_views[name].obs, reward, group_reward, terminated, truncated)
-        if self.algorithm.batch_needs.next_action_mask:
-            followed = followed.replace(next_action_mask=last_views[name].action_mask & ~ended[:, None])
-
-        batch = Batch(obs, action_mask, decision.action, decision.log_prob, valid, followed, first=first, memory=memory)
-        open_totals = jax.tree.map(lambda total: jnp.where(ended, 0, total), totals)
-        rollout = RolloutState(scene, open_totals, key, decision.memory, rollout.critic_memory)
-        return rollout, (batch, Trace(valid, ended, totals, decision.entropy), decision.env_action)
+def _completed(team: Team, played: Played) -> Played:
+    batch, trace, env_action = played
+    outcomes = batch.outcomes
+    sensors = zip(batch.obs, outcomes.next_obs, strict=True)
+    finite = [_all_finite(obs) & _all_finite(next_obs) for obs, next_obs in sensors]
+    finite += [_all_finite(outcomes.reward), _all_finite(outcomes.group_reward)]
+    if team.algorithm.batch_needs.mates:
+        batch = with_mates(batch, trace.ended, team.group_size)
+    return Played(batch, trace._replace(finite=jnp.stack(finite), gradient_steps=0), env_action)
 
 
 def _all_finite(values: Array) -> jax.Array:

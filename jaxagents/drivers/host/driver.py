@@ -15,7 +15,7 @@ from jaxagents.env.unity.side_channel import SideChannels
 from jaxagents.errors import UnityCommunicatorStoppedException, UnitySideChannelException
 from jaxagents.log import logger, worth_repeating
 from jaxagents.runtime.stop_request import StopReason
-from jaxagents.selfplay.league import Contestant, Contestants, League
+from jaxagents.selfplay.league import League, warn_of_shared_policy
 from jaxagents.training.players import POLL_SECONDS, Restarts, engine_message
 from jaxagents.training.session import Session
 
@@ -193,15 +193,12 @@ class HostDriver:
             self._teams[team] = self._behaviors[name], team_id
             if pool := self._session.behaviors[name].pool:
                 entries.append((name, team_id, pool))
-        self._league.join(entries, self._contestants())
+        self._league.join(entries, self._session.contestants())
 
     def _warn_of_shared_policies(self, behaviors_of_new_teams: list[str], met: set[str]) -> None:
         for name in behaviors_of_new_teams:
             if name in met and not self._session.behaviors[name].pool:
-                logger.warning(
-                    f"Behavior {name!r} has several teams but no self_play, so all train one policy. "
-                    "'self_play: {}' turns it on."
-                )
+                warn_of_shared_policy(name)
             met.add(name)
 
     def _reply(self, report: Report, chosen: dict[HostBehavior, Chosen]) -> Reply:
@@ -222,19 +219,12 @@ class HostDriver:
                 actions[name] = decision.env_action
         return Reply(actions, parameters=parameters)
 
-    def _contestants(self) -> Contestants:
-        return {
-            name: Contestant(behavior.learner.state.policy, behavior.step, behavior.training)
-            for name, behavior in self._session.behaviors.items()
-            if behavior.pool
-        }
-
     def _advance_lessons_and_opponents(self) -> None:
         """Makes the changes that are due. The players are told in their next replies."""
         change = self._session.curriculum.advance()
         if change:
             self._uninformed.update(self._turns)
-        team_changed = self._league.advance(self._contestants())
+        team_changed = self._league.advance(self._session.contestants())
         if team_changed or (change and change.reset):
             self._resetting.update(self._turns)
             for player in self._turns:

@@ -24,6 +24,7 @@ class Sighting(NamedTuple):
     info: Mapping[str, Any]
     reward: float = 0.0
     interrupted: bool = False
+    group_id: int = 0
 
 
 class Translator:
@@ -62,7 +63,7 @@ class Translator:
             "obs": list(map(np.stack, zip(*sensed, strict=True))),
             "reward": np.array([agent.reward for agent in agents], np.float32),
             "agent_id": np.array([agent.agent_id for agent in agents], np.int32),
-            "group_id": np.zeros(len(agents), np.int32),
+            "group_id": np.array([agent.group_id for agent in agents], np.int32),
             "group_reward": np.zeros(len(agents), np.float32),
         }
 

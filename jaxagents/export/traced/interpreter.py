@@ -51,7 +51,7 @@ def _run(build: Builder, function: Any, inputs: Sequence[Value]) -> list[Value]:
     jaxpr = getattr(function, "jaxpr", function)
     known = dict(zip(jaxpr.invars, inputs, strict=True))
     for variable, values in zip(jaxpr.constvars, getattr(function, "consts", ()), strict=True):
-        known[variable] = constant(np.asarray(values))
+        known[variable] = constant(_in_numpy(values))
 
     def read(variable: Any) -> Value:
         return (
@@ -60,7 +60,7 @@ def _run(build: Builder, function: Any, inputs: Sequence[Value]) -> list[Value]:
             else known[variable]
         )
 
-    for equation in jaxpr.eqns:
+    for equation in _needed(jaxpr):
         operands = list(map(read, equation.invars))
         name = equation.primitive.name
         if name in _CALLS:
@@ -75,18 +75,31 @@ def _run(build: Builder, function: Any, inputs: Sequence[Value]) -> list[Value]:
     return list(map(read, jaxpr.outvars))
 
 
+def _needed(jaxpr: Any) -> list[Any]:
+    """Returns the equations on which the results depend."""
+    wanted = set(map(id, jaxpr.outvars))
+    needed = []
+    for equation in reversed(jaxpr.eqns):
+        if not wanted.isdisjoint(map(id, equation.outvars)):
+            wanted.update(map(id, equation.invars))
+            needed.append(equation)
+    return needed[::-1]
+
+
 def _apply(build: Builder, equation: Any, operands: list[Value]) -> list[Value]:
     name = equation.primitive.name
     results = [variable.aval for variable in equation.outvars]
     if not any(all(result.shape) for result in results):
         return [constant(np.zeros(result.shape, result.dtype)) for result in results]
+    if any(_is_random_key(variable.aval) for variable in equation.invars):
+        raise UnsupportedUse("for random numbers")
     if name in arithmetic.RULES:
         return [_elementwise(build, equation, operands)]
     sizes = [size for each in (*operands, *results) for size in each.shape]
     if all(each.constant is not None for each in operands) and not any(map(holds_agents, sizes)):
         arrays = [np.broadcast_to(each.source, each.shape) for each in operands]
         return [
-            constant(np.asarray(each)) for each in jax.tree.leaves(equation.primitive.bind(*arrays, **equation.params))
+            constant(_in_numpy(each)) for each in jax.tree.leaves(equation.primitive.bind(*arrays, **equation.params))
         ]
     if name not in _RULES:
         raise UnsupportedUse("on what the agent observes, and no operator of Unity's stands for that")
@@ -109,3 +122,12 @@ def _elementwise(build: Builder, equation: Any, operands: list[Value]) -> Value:
     if result.dtype not in (np.float32, bool) and not counts_booleans:
         raise UnsupportedUse(f"for {result.dtype.name} values")
     return Value(arithmetic.RULES[name](build, *operands, **equation.params), result.shape, held)
+
+
+def _is_random_key(array: Any) -> bool:
+    return jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def _in_numpy(array: Any) -> np.ndarray:
+    """A key has no NumPy form. Zeros stand in for it, since any use of it is refused."""
+    return np.zeros(array.shape) if _is_random_key(array) else np.asarray(array)

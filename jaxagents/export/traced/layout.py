@@ -86,6 +86,12 @@ def _stack(build: Builder, *values: Value, axis: int) -> Value:
     return _concatenate(build, *parts, dimension=axis)
 
 
+def _tile(build: Builder, x: Value, *, reps: Sequence[int]) -> Value:
+    for axis, count in enumerate(reps):
+        x = _concatenate(build, *[x] * count, dimension=axis)
+    return x
+
+
 def pad(build: Builder, x: Value, fill: Value, *, padding_config: Sequence[tuple[int, int, int]]) -> Value:
     for axis, (before, after, between) in enumerate(padding_config):
         if between or min(before, after) < 0:
@@ -113,6 +119,7 @@ RULES: dict[str, Callable[..., Value | list[Value]]] = {
     "unstack": _unstack,
     "concatenate": _concatenate,
     "stack": _stack,
+    "tile": _tile,
     "pad": pad,
     **dict.fromkeys(("copy", "name", "optimization_barrier", "stop_gradient"), _unchanged),
 }

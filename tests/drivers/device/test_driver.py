@@ -11,13 +11,12 @@ import yaml
 import jaxagents
 from jaxagents.algos import SAC, Batch, Outcomes, SACCoefficients
 from jaxagents.config.behavior import BehaviorSettings
-from jaxagents.drivers.device.programs import ReplayProgram
 from jaxagents.env import BuiltinEnvironment, Outcome, Task, View
-from jaxagents.env.task import Scene
 from jaxagents.nets import Actor, Architecture
 from jaxagents.results.checkpoint import Checkpoint
 from jaxagents.training.assemble import assemble
 from tests.data.test_demonstrations import SIGNALS, TAGS
+from tests.drivers.solo import Solo
 from tests.driving import TINY
 from tests.support import ROOT, events, random_recording, save_demo, vector_spec
 
@@ -53,14 +52,14 @@ def test_the_replay_keeps_the_newest_whole_sequences_and_samples_only_what_it_ho
         trainer_type="sac", hyperparameters=hyperparameters, network_settings=MEMORY, time_horizon=2
     )
     algorithm, schedule, pace = assemble("A", SPEC, settings)
-    program = ReplayProgram(Scene(Counting()), Watching(algorithm.actor), pace)
+    program = Solo.of(Counting(), Watching(algorithm.actor), pace)
     state, play = jax.jit(lambda key: (algorithm.init(key), program.start(key)))(jax.random.PRNGKey(0))
     iterate, taken = jax.jit(program.iterate), 0
     for rollouts in range(1, 7):
         state, play, trace, metrics = iterate(state, play, schedule.start)
         taken += trace.gradient_steps
         assert taken == max(0, np.ceil((12 * rollouts - 14) / 2.5) - 1) and (rollouts == 1 or metrics["whole"] == 1)
-    assert sorted(play.replay.ring.sequences.obs[0][:, 0, 0].tolist()) == [9] * 2 + [12] * 4 + [15] * 4
+    assert sorted(play.kept["A"].replay.ring.sequences.obs[0][:, 0, 0].tolist()) == [9] * 2 + [12] * 4 + [15] * 4
 
 
 def test_sac_values_a_sequence_that_spans_two_episodes_as_it_would_each_alone():

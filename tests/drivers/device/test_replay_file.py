@@ -8,13 +8,12 @@ import jaxagents
 from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.data.replay import Replay
 from jaxagents.data.store import Store
-from jaxagents.drivers.device.programs import program_for
 from jaxagents.drivers.device.replay_file import empty_replay, replay_to_ring, ring_to_replay
 from jaxagents.drivers.device.ring import cut_into_sequences
 from jaxagents.env import BuiltinEnvironment
-from jaxagents.env.task import Scene
 from jaxagents.results.checkpoint import Checkpoint
 from jaxagents.training.assemble import assemble
+from tests.drivers.solo import Solo
 from tests.drivers.test_probes import NAME, Chain
 from tests.driving import TINY
 
@@ -30,17 +29,17 @@ def n_step_rows(batch):
 def test_a_ring_that_has_wrapped_gives_the_same_returns_from_its_file_on_both_drivers(tmp_path):
     entry = TINY | {"trainer_type": "nsac", "hyperparameters": {"n_step": 3, "buffer_size": 600}, "time_horizon": 3}
     algorithm, _, schedule = assemble("Probe", Chain.behaviors[NAME], BehaviorSettings(**entry))
-    program = program_for(Scene(Chain()), algorithm, schedule._replace(buffer_size=450), 10**6)
+    program = Solo.of(Chain(), algorithm, schedule._replace(buffer_size=450)).program
 
     @jax.jit
     def filled(key):
-        def step(rollout, _):
-            rollout, batch, _ = program.play(policy, rollout)
-            ring = rollout.replay.ring.insert(cut_into_sequences(batch, 1))
-            return rollout._replace(replay=rollout.replay._replace(ring=ring)), None
+        def step(carry, _):
+            state, played = program.play({"Probe": policy}, {}, {"Probe": 1.0}, carry[0])
+            return (state, carry[1].insert(cut_into_sequences(played[NAME].batch, 1))), None
 
-        policy, empty = algorithm.init(key).policy, program.start(key)
-        return empty.replay.ring, jax.lax.scan(step, empty, length=3)[0].replay.ring
+        policy, (state, kept) = algorithm.init(key).policy, program.start(key)
+        empty = kept["Probe"].replay.ring
+        return empty, jax.lax.scan(step, (state, empty), length=3)[0][1]
 
     empty, ring = filled(jax.random.PRNGKey(0))
     assert 0 < ring.position < ring.filled == 450

@@ -3,7 +3,8 @@
 from typing import Any, NamedTuple
 
 from benchmarks.quiz import Quiz, Rules
-from jaxagents.env import BaseEnv, adapters
+from jaxagents.env import BaseEnv
+from jaxagents.env.adapters.adapting import gymnasium_maker
 from jaxagents.specs import ActionSpec, BehaviorSpec, DimensionProperty, ObservationSpec
 
 HOPPERS = 8
@@ -18,7 +19,7 @@ class Workload(NamedTuple):
     def scene(self, seed: int) -> BaseEnv:
         if self.rules:
             return Quiz(self.rules, seed)
-        hoppers: Any = adapters.make("Hopper-v5", HOPPERS)
+        hoppers: Any = gymnasium_maker("Hopper-v5").make(HOPPERS)
         hoppers.offer_seed(seed)
         return hoppers
 

@@ -39,7 +39,7 @@ def largest_error(actor: Actor, policy: Policy, generator: np.random.Generator) 
 
     built = build_model(actor, policy)
     session = open_session(_showing_features(built).SerializeToString())
-    inputs = {f"obs_{index}": np.float32(values) for index, values in enumerate(obs)}
+    inputs = {f"obs_{index}": values.astype(np.float32) for index, values in enumerate(obs)}
     inputs |= {"action_masks": allowed, "recurrent_in": memory[:, None]}
     errors = []
     for agents in (_AGENTS, 1):

@@ -78,6 +78,10 @@ class CallbackSink:
     def write(self, summary: FullSummary) -> None:
         told = Summary(summary.behavior, summary.step, summary.scalars)
         for callback in self._callbacks:
-            answer = callback(told)
-            if isinstance(answer, bool | np.bool_) and answer:
+            if asks_to_stop(callback(told)):
                 self.asks_to_stop = True
+
+
+def asks_to_stop(answer: object) -> bool:
+    """Only True does, so that a callback can end in any other expression."""
+    return isinstance(answer, bool | np.bool_) and bool(answer)

@@ -97,7 +97,9 @@ class CellMemory(nn.Module):
                 "Build the cell from the size that it is given."
             )
         columns = jnp.split(memory, np.cumsum(sizes)[:-1], axis=-1)
-        carry = structure.unflatten([each.reshape(part.shape) for each, part in zip(columns, parts, strict=True)])
+        carry = jax.tree.unflatten(
+            structure, [each.reshape(part.shape) for each, part in zip(columns, parts, strict=True)]
+        )
         carry, output = call_own(self.cell, carry, features)
         flat = [each.reshape(rows, size) for each, size in zip(jax.tree.leaves(carry), sizes, strict=True)]
         return require_features(output, rows, self.cell), jnp.concatenate(flat, axis=-1)

@@ -145,7 +145,9 @@ def spec_from(fields: Mapping[str, Any]) -> BehaviorSpec:
 
 def _actor(header: Mapping[str, Any]) -> Actor:
     notes = header.get("notes", {})
-    fields = {key: tuple(value) if isinstance(value, list) else value for key, value in header["architecture"].items()}
+    fields: dict[str, Any] = {
+        key: tuple(value) if isinstance(value, list) else value for key, value in header["architecture"].items()
+    }
     for part in OWN_PARTS:
         if name := fields.get(part):
             fields[part] = own_code.find(notes.get(TRAINER, ""), name, notes.get(PLUGIN))

@@ -13,7 +13,8 @@ from pettingzoo.test import api_test, parallel_api_test
 
 import jaxagents
 from jaxagents import ActionSpec, ActionTuple, ConfigError, JaxAgentsError
-from jaxagents.env import BuiltinEnvironment, Outcome, Task, UnityEnvironment, View, adapters
+from jaxagents.env import BuiltinEnvironment, Outcome, Task, UnityEnvironment, View
+from jaxagents.env.adapters.adapting import adapt
 from jaxagents.env.adapters.exposed import Actions
 from jaxagents.env.adapters.foreign import Sighting, Translator
 from jaxagents.env.adapters.to_gymnasium import UnityToGymWrapper
@@ -175,7 +176,7 @@ def test_foreign_spaces_become_sensors_and_actions_come_back_in_theirs():
 
 
 def test_gymnasiums_time_limit_is_an_interruption_with_the_true_last_observation():
-    env, twin = adapters.adapt(gymnasium.make("Pendulum-v1", max_episode_steps=1)), gymnasium.make("Pendulum-v1")
+    env, twin = adapt(gymnasium.make("Pendulum-v1", max_episode_steps=1)), gymnasium.make("Pendulum-v1")
     env.offer_seed(4)
     env.reset()
     env.set_actions("Pendulum-v1", ActionTuple(np.array([[0.5]])))

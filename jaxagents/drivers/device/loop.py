@@ -28,8 +28,8 @@ class Changes(NamedTuple):
 class Runs(Protocol):
     """The host's side of one run or of many. The booleans and counts here are arrays [R], also when R is 1."""
 
-    specs: Mapping[str, BehaviorSpec]
-    demonstrations: Mapping[str, Demonstrations]
+    specs: dict[str, BehaviorSpec]
+    demonstrations: dict[str, Demonstrations]
 
     @property
     def program(self) -> Any:
@@ -60,7 +60,7 @@ def run_rollouts(runs: Runs, rollout: RolloutState, timers: Timers) -> None:
     while (running := runs.running(rollout)).any():
         program = runs.program
         with timers("device"):
-            iteration = _fetched(call_donating(program.iterate, runs.inputs(), rollout, dict(runs.demonstrations)))
+            iteration = _fetched(call_donating(program.iterate, runs.inputs(), rollout, runs.demonstrations))
         rollout = iteration.rollout
         traces = iteration.traces | iteration.opponents
         finite = {side: trace.finite.reshape(len(running), *trace.finite.shape[-2:]) for side, trace in traces.items()}

@@ -150,8 +150,8 @@ def _follow(
     trace = Trace(
         valid, ended, totals, mate_total, decision.entropy, reward + group_reward, outcome.truncated, group_ended
     )
-    still_open = jax.tree.map(lambda total: jnp.where(ended, 0, total), (totals, mate_total))
-    return TeamState(*still_open, decision.memory), Played(batch, trace, decision.env_action)
+    open_totals, open_mate_total = jax.tree.map(lambda total: jnp.where(ended, 0, total), (totals, mate_total))
+    return TeamState(open_totals, open_mate_total, decision.memory), Played(batch, trace, decision.env_action)
 
 
 def _completed(team: Team, played: Played) -> Played:

@@ -20,6 +20,7 @@ from jaxagents.drivers.device.statistics import episodes_in, record_steps
 from jaxagents.drivers.device.sweep import SweepProgram, of_run, stack_runs
 from jaxagents.log import logger, silenced
 from jaxagents.metrics.behavior_metrics import BehaviorMetrics
+from jaxagents.metrics.sinks import asks_to_stop
 from jaxagents.metrics.statistics import Statistics
 from jaxagents.metrics.timers import Timers
 from jaxagents.runtime.stop_request import StopRequest
@@ -84,7 +85,7 @@ class SweepRuns:
         sweep: SweepProgram,
         runs: list[SweepRun],
         states: dict[str, LearnerState],
-        demonstrations: Mapping[str, Demonstrations],
+        demonstrations: dict[str, Demonstrations],
         callbacks: Sequence[Callable[[SweepSummary], object]],
         stop: StopRequest,
     ) -> None:
@@ -187,7 +188,7 @@ class SweepRuns:
             member.summaries[step] = values
             summary = SweepSummary(name, step, dict(values), index, run.choices)
             answers = [callback(summary) for callback in self._callbacks] if values else []
-            if any(answer is True or answer is np.True_ for answer in answers):
+            if any(map(asks_to_stop, answers)):
                 self._finish(index)
 
     def _contestants(self) -> list[Contestants]:

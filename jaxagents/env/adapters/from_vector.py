@@ -77,7 +77,8 @@ class VectorEnvironment(SteppedEnv):
             whole.continuous[self._deciding] = action.continuous
             whole.discrete[self._deciding] = action.discrete
         each = list(map(self._translator.action, whole.continuous, whole.discrete))
-        return concatenate(env.single_action_space, each, create_empty_array(env.single_action_space, env.num_envs))
+        batch: Any = create_empty_array(env.single_action_space, env.num_envs)
+        return concatenate(env.single_action_space, each, batch)
 
 
 def _info_of(info: Mapping[str, Any], index: int) -> dict[str, Any]:

@@ -54,11 +54,10 @@ def _run(build: Builder, function: Any, inputs: Sequence[Value]) -> list[Value]:
         known[variable] = constant(_in_numpy(values))
 
     def read(variable: Any) -> Value:
-        return (
-            constant(np.asarray(variable.val, variable.aval.dtype))
-            if isinstance(variable, Literal)
-            else known[variable]
-        )
+        if not isinstance(variable, Literal):
+            return known[variable]
+        kind: Any = variable.aval
+        return constant(np.asarray(variable.val, kind.dtype))
 
     for equation in _needed(jaxpr):
         operands = list(map(read, equation.invars))

@@ -111,7 +111,9 @@ def _window_sum(build: Builder, x: Value, **window: Any) -> Value:
     """It pads first, since Unity ignores the attribute that makes an average count the padding."""
     _require_no_dilation(window)
     sizes = window["window_dimensions"]
-    padded = pad(build, x, constant(np.zeros(())), padding_config=[(*pads, 0) for pads in window["padding"]])
+    padded = pad(
+        build, x, constant(np.zeros(())), padding_config=[(before, after, 0) for before, after in window["padding"]]
+    )
     mean = _pool(build, padded, "AveragePool", sizes, window["window_strides"], [(0, 0)] * len(sizes))
     return tensor(build.graph.node("Mul", build.whole(mean), build.graph.scalar(math.prod(sizes))), mean.shape)
 

@@ -65,7 +65,11 @@ def test_self_play_changes_teams_rates_games_and_resumes(capsys):
 
 
 def test_two_behaviors_learn_in_their_own_ways_and_for_their_own_time():
-    replay = {"trainer_type": "nsac", "hyperparameters": {"buffer_init_steps": 0, "batch_size": 16}, "max_steps": 600}
+    replay = {
+        "trainer_type": "nsac",
+        "hyperparameters": {"buffer_init_steps": 0, "batch_size": 16, "learning_rate": 0.02},
+        "max_steps": 600,
+    }
     run = jaxagents.learn({"behaviors": {"A": ENTRY, "B": ENTRY | replay}}, Duel(("A?team=0", "B?team=1")), seed=0)
     assert all(chance_of_winning_choice(run.policy(name)) > 0.9 for name in "AB")
     assert Checkpoint.read(run.folder / "B" / "checkpoint.safetensors").gradient_steps == 512 // 2 - 1

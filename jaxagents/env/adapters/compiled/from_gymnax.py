@@ -76,7 +76,8 @@ def names() -> list[str]:
 
 
 def make(name: str) -> Task:
-    return GymnaxTask(*gymnax.make(name), name)
+    env, params = gymnax.make(name)
+    return GymnaxTask(env, params, name)
 
 
 def adapt(env: Any, roster: Roster | None) -> Task | None:

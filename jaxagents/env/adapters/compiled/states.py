@@ -9,7 +9,7 @@ State = TypeVar("State")
 
 
 def with_strong_types(state: State) -> State:
-    """Turns Python's numbers into arrays. Otherwise the first step would change their types, and all be compiled again."""
+    """Turns Python's numbers into arrays. Otherwise the first step would change their types, and cost a compilation."""
     return like(state, state)
 
 

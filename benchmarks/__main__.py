@@ -15,10 +15,11 @@ from benchmarks.branches import branches
 from benchmarks.findings import findings
 from benchmarks.learning import ablations, learning
 from benchmarks.parts import parts
+from benchmarks.teams import teams
 from jaxagents import __version__
 from jaxagents.log import logger
 
-_OF_SPEED = over_grpc.speed, over_grpc.players, over_grpc.threaded, device, parts, branches, over_grpc.curves
+_OF_SPEED = over_grpc.speed, over_grpc.players, over_grpc.threaded, device, teams, parts, branches, over_grpc.curves
 SECTIONS = {each.__name__: each for each in (*_OF_SPEED, findings, learning, ablations)}
 
 

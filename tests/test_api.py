@@ -164,7 +164,6 @@ def test_after_one_update_a_vmapped_seed_is_the_same_seed_alone(trainer):
         ("builtin:Basic", {"beta": []}, "beta has no values"),
         ("builtin:Basic", {"seed": [1, 2]}, "as seeds="),
         ("builtin:Basic", {"buffer_size": [10**12]}, "Full buffers would take"),
-        ("builtin:SoccerTwos", {}, "cannot compile teams or groups"),
         ("player:Basic", {}, "must be 'builtin:TASK' or a Task"),
     ],
 )

@@ -57,12 +57,15 @@ def test_every_setting_and_task_is_documented():
     assert not unmentioned(TASKS, page("commands"))
 
 
-@pytest.mark.parametrize("name", ["api", "ecosystem", pytest.param("research", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "name", ["api", "ecosystem", *(pytest.param(name, marks=pytest.mark.slow) for name in ("research", "networks"))]
+)
 @pytest.mark.usefixtures("forget_registrations")
 def test_the_python_examples_run(name, capsys):
     examples = re.findall(r"```python\n(.*?)```", page(name), re.S)
+    shared = {"__name__": "__main__"}
     for example in examples:
-        exec(example, {"__name__": "__main__"})
+        exec(example, shared if name == "networks" else dict(shared))
     assert examples and "[WARNING]" not in capsys.readouterr().err
 
 
@@ -90,7 +93,7 @@ def test_the_architecture_names_files_that_exist():
     assert len(paths) > 40 and not [path for path in paths if not any((each / path).exists() for each in folders)]
 
 
-@pytest.mark.parametrize("name", ["first-game", "auto", "ppo", "sac", "poca", "nsac"])
+@pytest.mark.parametrize("name", ["first-game", "auto", "ppo", "sac", "poca", "nsac", "networks"])
 def test_the_configs_are_valid(name, capsys):
     (text,) = re.findall(r"```yaml\n(.*?)```", page(name), re.S)
     Path("c.yaml").write_text(text)

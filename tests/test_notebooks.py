@@ -9,6 +9,7 @@ from tests.support import ROOT
 CLAIMS = {
     "first_run": "result.mean > 90",
     "sweep": "result.returns[3:, -1].mean() > 2 * result.returns[:3, -1].mean()",
+    "own_network": "score.mean > 400",
     "changed_loss": "result.returns[:2, -1].min() > result.returns[4:, -1].max()",
 }
 
@@ -16,6 +17,8 @@ CLAIMS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_runs_and_shows_its_pictures(path):
+    if path.stem == "own_network":
+        pytest.importorskip("gymnax")
     notebook = nbformat.read(path, as_version=4)
     notebook.cells.append(nbformat.v4.new_code_cell(f"assert {CLAIMS[path.stem]}"))
     NotebookClient(notebook, timeout=600).execute()

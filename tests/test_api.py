@@ -164,7 +164,7 @@ def test_after_one_update_a_vmapped_seed_is_the_same_seed_alone(trainer):
         ("builtin:Basic", {"beta": []}, "beta has no values"),
         ("builtin:Basic", {"seed": [1, 2]}, "as seeds="),
         ("builtin:Basic", {"buffer_size": [10**12]}, "Full buffers would take"),
-        ("player:Basic", {}, "must be 'builtin:TASK' or a Task"),
+        ("player:Basic", {}, "must be 'builtin:TASK', a Task"),
     ],
 )
 def test_what_cannot_be_swept_is_refused(env, grid, words):

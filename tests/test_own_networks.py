@@ -161,3 +161,28 @@ def test_the_examples_train_over_grpc_resume_evaluate_and_export(trainer, task, 
         env.reset()
         agents, _ = env.get_steps(next(iter(env.behavior_specs)))
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-5), policy.act(agents), model.act(agents))
+
+
+def test_a_run_keeps_its_own_network_when_the_name_is_registered_anew(monkeypatch):
+    def register(activation):
+        bodies = [
+            lambda *_, last=last: nn.Sequential([lambda vector: vector, nn.Dense(4), last])
+            for last in (activation, nn.elu)
+        ]
+        hooks = dict(zip(("make_actor_body", "make_critic_body"), map(staticmethod, bodies), strict=True))
+        jaxagents.register("mine")(type("Mine", (PPO,), hooks))
+
+    def mean(policy):
+        return policy.distribution([np.ones(1), np.ones(1)]).mean
+
+    register(nn.tanh)
+    run = jaxagents.learn({"default_settings": SMALL | {"trainer_type": "mine", "max_steps": 0}}, Lottery())
+    expected = mean(run.policy())
+    assert mean(jaxagents.load_policy(run.folder)) == expected
+    register(nn.relu)
+    assert (
+        mean(jaxagents.load_policy(run)) == expected
+        and run.export("a.onnx").read_bytes() == run.models["A"].read_bytes()
+    )
+    monkeypatch.setattr(own_code, "_KNOWN", {})
+    assert mean(jaxagents.load_policy(run.folder, algorithm=run.algorithm())) == expected

@@ -122,9 +122,9 @@ def test_an_encoder_without_an_onnx_form_trains_and_resumes_and_is_refused_expor
     )
     behavior = train()
     assert behavior.learner.gradient_steps and "encoders_0" in behavior.learner.state.critic["value"]["body"]
-    assert "write no model. A layer of class Fourier" in capsys.readouterr().err and not list(Path().rglob("*.onnx"))
+    assert "write no model. Fourier" in capsys.readouterr().err and not list(Path().rglob("*.onnx"))
     assert train(resume=True).step == 2 * behavior.step
-    assert "class Fourier cannot be exported" in failure(capsys, "export", "results/ppo")
+    assert "Fourier cannot be exported" in failure(capsys, "export", "results/ppo")
 
 
 def test_an_encoder_of_our_layers_exports_and_an_act_of_the_users_does_not(capsys):

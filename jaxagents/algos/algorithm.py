@@ -60,7 +60,7 @@ class Algorithm(abc.ABC):
         """Override it to give a vector or an image a module of your own, in the actor and the critics of a run."""
         return None
 
-    # Static methods that make a module of the user's. `docs/api.md` says what each is given.
+    # Static methods that make a module of the user's. `docs/networks.md` says what each is given.
     make_actor_body: ClassVar[Any] = None
     make_critic_body: ClassVar[Any] = None
     make_memory_cell: ClassVar[Any] = None

@@ -3,7 +3,7 @@
 import functools
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,12 +28,9 @@ from jaxagents.inference.policy_files import PolicyFiles
 from jaxagents.inference.trained_policy import TrainedPolicy
 from jaxagents.log import logger
 from jaxagents.metrics.intervals import margin_of_mean
-from jaxagents.nets.branches import split_shared_layer
-from jaxagents.results.checkpoint import Checkpoint, to_arrays
-from jaxagents.results.notes import UNEXPORTABLE
 from jaxagents.runtime.atomic import write_atomically
 from jaxagents.training import sources
-from jaxagents.training.stored_algorithm import algorithm_notes, export_fault
+from jaxagents.training.stored_algorithm import checkpoint_of
 
 REAL_TIME = {"time_scale": 1, "capture_frame_rate": 0, "target_frame_rate": 60}
 _MOST_FRAMES = 300
@@ -63,10 +60,26 @@ class Evaluation:
 
 
 def load_policy(
-    path: str | os.PathLike[str], behavior: str | None = None, *, deterministic: bool = False, seed: int = 0
+    path: str | os.PathLike[str],
+    behavior: str | None = None,
+    *,
+    deterministic: bool = False,
+    seed: int = 0,
+    algorithm: Algorithm | None = None,
 ) -> TrainedPolicy:
-    """Loads a run's folder, a checkpoint, or an ONNX file, ours or ML-Agents'. `behavior` chooses in a folder."""
-    return PolicyFiles(Path(path), deterministic=deterministic, seed=seed).only(behavior)
+    """Loads a run's folder, a checkpoint, or an ONNX file, ours or ML-Agents'. `behavior` chooses in a folder.
+
+    A checkpoint with modules of your own needs its trainer to be registered, or else its `algorithm`.
+    """
+    if algorithm and Path(path).suffix.lower() == ".onnx":
+        raise ConfigError(f"{path} is a model, which needs no algorithm. Leave that out, or load a checkpoint.")
+    algorithm_of = (lambda _: algorithm) if algorithm else _algorithms_of(path)
+    return PolicyFiles(Path(path), deterministic=deterministic, seed=seed, algorithm_of=algorithm_of).only(behavior)
+
+
+def _algorithms_of(policy: Any) -> Callable[[str], Algorithm | None]:
+    """A `Run` from `learn` knows its own, even if their names have been registered anew."""
+    return getattr(policy, "_trained_with", {}).get
 
 
 def policy_from_state(algorithm: Algorithm, state: LearnerState, behavior: str = "Agent") -> JaxPolicy:
@@ -76,10 +89,7 @@ def policy_from_state(algorithm: Algorithm, state: LearnerState, behavior: str =
         raise ConfigError("The state is not one of this algorithm's. From states under vmap, pick one run first.")
     if jnp.issubdtype(state.key.dtype, jax.dtypes.prng_key):
         state = state.replace(key=jax.random.key_data(state.key))
-    notes = algorithm_notes(algorithm) | {UNEXPORTABLE: export_fault(algorithm, state.policy)}
-    arrays = split_shared_layer(to_arrays(state), algorithm.actor.spec.action_spec)
-    kept = {key: note for key, note in notes.items() if note is not None}
-    return JaxPolicy(Checkpoint(behavior, 0, 0, None, algorithm.actor, arrays, kept), "The policy", algorithm)
+    return JaxPolicy(checkpoint_of(behavior, algorithm, state), "The policy", algorithm)
 
 
 def evaluate(
@@ -119,7 +129,13 @@ def evaluate(
         logger.warning("realtime has no effect: only a build or the Editor is told its speed.")
     sources.mention_unused(settings, env, set(flags))
     named = policy if isinstance(policy, TrainedPolicy) else Path(policy)
-    load = functools.partial(PolicyFiles, named, deterministic=deterministic, seed=settings.env_settings.seed)
+    load = functools.partial(
+        PolicyFiles,
+        named,
+        deterministic=deterministic,
+        seed=settings.env_settings.seed,
+        algorithm_of=_algorithms_of(policy),
+    )
     files = load()
     filmed = gif and _task_to_film(settings, env, Path(gif))
     runner = EpisodeRunner(files, behavior, episodes, keep_observations=False)

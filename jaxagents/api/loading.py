@@ -32,7 +32,7 @@ def load_run(folder: str | os.PathLike[str], env: Any = None) -> Run:
     stored = read_run(path)
     place = {"results_dir": str(path.resolve().parent), "run_id": path.resolve().name, "resume": True}
 
-    def play(**options: Any) -> Evaluation:
+    def play(run: Run, **options: Any) -> Evaluation:
         scene = options.pop("env", env)
         if scene is None:
             with silenced():
@@ -40,7 +40,7 @@ def load_run(folder: str | os.PathLike[str], env: Any = None) -> Run:
                 scene = load_settings(
                     {"env_settings": saved.child("env_settings")} if saved else {}
                 ).env_settings.env_path
-        return evaluate(path, scene, **{**_as_it_ended(stored), **options})
+        return evaluate(run, scene, **{**_as_it_ended(stored), **options})
 
     def algorithm(name: str) -> Algorithm:
         spec = Checkpoint.read(RunFolder(path).latest(name), arrays=False).actor.spec
@@ -56,6 +56,7 @@ def load_run(folder: str | os.PathLike[str], env: Any = None) -> Run:
         stop_reason=stored.stop_reason,
         findings=stored.findings or [],
         _algorithm=algorithm,
+        _trained_with={},
         _watching=False,
         _resume=lambda more: resume_folder(env, place, list(stored.steps), more),
         _evaluate=play,

@@ -43,6 +43,7 @@ class Run:
     stop_reason: StopReason | None
     findings: list[Finding] = field(repr=False, compare=False)
     _algorithm: Callable[[str], Algorithm] = field(repr=False, compare=False)
+    _trained_with: dict[str, Algorithm] = field(repr=False, compare=False)  # Empty for a run that was loaded.
     _watching: bool = field(repr=False, compare=False)
     _resume: Callable[[int | None], "Run"] = field(repr=False, compare=False)
     _evaluate: Callable[..., Evaluation] = field(repr=False, compare=False)
@@ -79,7 +80,7 @@ class Run:
 
     def evaluate(self, episodes: int = 100, **options: Any) -> Evaluation:
         """Plays the run's models where it trained. The `options` are those of `jaxagents.evaluate`."""
-        return self._evaluate(episodes=episodes, **options)
+        return self._evaluate(self, episodes=episodes, **options)
 
     def export(
         self, path: str | os.PathLike[str], behavior: str | None = None, *, unity_package: str | None = None
@@ -90,7 +91,10 @@ class Run:
 
     def policy(self, behavior: str | None = None, *, deterministic: bool = False, seed: int = 0) -> JaxPolicy:
         """Loads the latest checkpoint, as `load_policy` does."""
-        return JaxPolicy(self._checkpoint(behavior), str(self.folder), deterministic=deterministic, seed=seed)
+        algorithm = self._trained_with.get(self._one(behavior))
+        return JaxPolicy(
+            self._checkpoint(behavior), str(self.folder), algorithm, deterministic=deterministic, seed=seed
+        )
 
     def algorithm(self, behavior: str | None = None) -> Algorithm:
         """Returns the algorithm that it trained with, whose pure functions take its `state`."""
@@ -106,7 +110,9 @@ class Run:
         return self._resume(steps)
 
     def _checkpoint(self, behavior: str | None) -> Checkpoint:
-        return Checkpoint.read(RunFolder(self.folder).latest(self._one(behavior)))
+        name = self._one(behavior)
+        checkpoint = Checkpoint.read(RunFolder(self.folder).latest(name))
+        return checkpoint._replace(actor=self._trained_with[name].actor) if name in self._trained_with else checkpoint
 
     def _one(self, behavior: str | None) -> str:
         if behavior is None and len(self.steps) == 1:

@@ -16,23 +16,21 @@ from jaxagents.config.load import load_settings
 from jaxagents.config.settings import RunSettings
 from jaxagents.config.yaml_file import dump_yaml
 from jaxagents.drivers.device.sweep import of_run
-from jaxagents.drivers.device.sweep_runs import Member, SweepRun
+from jaxagents.drivers.device.sweep_runs import RETURN, Member, SweepRun
 from jaxagents.errors import JaxAgentsError
 from jaxagents.inference.jax_policy import JaxPolicy
 from jaxagents.log import silenced
-from jaxagents.metrics import curves, statistics
+from jaxagents.metrics import curves
 from jaxagents.metrics.intervals import margin_of_mean
 from jaxagents.metrics.jsonl import JsonLinesSink
 from jaxagents.metrics.sinks import FullSummary
 from jaxagents.metrics.statistics import Method, Statistic
 from jaxagents.nets.branches import split_shared_layer
 from jaxagents.results import configuration, saving
-from jaxagents.results.checkpoint import Checkpoint, to_arrays
+from jaxagents.results.checkpoint import Checkpoint
 from jaxagents.results.folder import RunFolder, run_folder
-from jaxagents.results.notes import EPISODE_LENGTH, POOL, UNEXPORTABLE
-from jaxagents.training.stored_algorithm import algorithm_notes, export_fault
-
-RETURN = "Return"  # An agent's own reward plus its group's.
+from jaxagents.results.notes import EPISODE_LENGTH, POOL
+from jaxagents.training.stored_algorithm import checkpoint_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,12 +66,12 @@ class Sweep:
         unknown = np.full(len(steps), np.nan)
         tags = sorted({tag for table in tables for tag in table} - {curves.STEP})
         metrics = {tag: np.array([table.get(tag, unknown) for table in tables]) for tag in tags}
-        own_rewards = metrics.get(statistics.REWARD, np.tile(unknown, (len(runs), 1)))
+        returns = metrics.pop(RETURN, np.tile(unknown, (len(runs), 1)))
         return cls(
             behavior=behavior,
             settings={key: np.array([run.choices[key] for run in runs]) for key in runs[0].choices},
             steps=steps,
-            returns=own_rewards + metrics.get(statistics.GROUP_REWARD, 0),
+            returns=returns,
             metrics=metrics,
             states=states[behavior],
             _runs=runs,
@@ -170,7 +168,9 @@ def _write_summaries(folder: RunFolder, name: str, member: Member) -> None:
     sinks = JsonLinesSink(path, 0), TensorBoardSink(path, 0, dump_yaml(member.settings.model_dump()))
     for sink in sinks:
         for step, values in member.summaries.items():
-            means = {tag: Statistic(np.array([value]), Method.AVERAGE) for tag, value in values.items()}
+            means = {
+                tag: Statistic(np.array([value]), Method.AVERAGE) for tag, value in values.items() if tag != RETURN
+            }
             if means:
                 sink.write(FullSummary(name, min(step, member.step), True, 0.0, None, means))
         sink.file.close()
@@ -178,18 +178,10 @@ def _write_summaries(folder: RunFolder, name: str, member: Member) -> None:
 
 def _checkpoint(name: str, member: Member, state: LearnerState) -> Checkpoint:
     algorithm = member.recipe.algorithm
-    arrays = to_arrays(state) | (member.pool.arrays() if member.pool else {})
-    notes = algorithm_notes(algorithm, member.settings.trainer_type) | {
-        UNEXPORTABLE: export_fault(algorithm, state.policy),
-        POOL: member.pool.notes() if member.pool else None,
-        EPISODE_LENGTH: list(member.episode_length),
-    }
-    return Checkpoint(
-        behavior=name,
-        step=member.step,
-        gradient_steps=member.gradient_steps,
-        reward=None,
-        actor=algorithm.actor,
-        arrays=split_shared_layer(arrays, algorithm.actor.spec.action_spec),
-        notes={key: note for key, note in notes.items() if note is not None},
-    )
+    checkpoint = checkpoint_of(name, algorithm, state, member.settings.trainer_type)
+    arrays = dict(checkpoint.arrays)
+    notes = {**checkpoint.notes, EPISODE_LENGTH: list(member.episode_length)}
+    if member.pool:
+        arrays |= split_shared_layer(member.pool.arrays(), algorithm.actor.spec.action_spec)
+        notes[POOL] = member.pool.notes()
+    return checkpoint._replace(step=member.step, gradient_steps=member.gradient_steps, arrays=arrays, notes=notes)

@@ -64,7 +64,10 @@ def sweep(
     settings = load_settings(sources.usual_config(flags) if config is None else config, flags)
     scene = _sweepable_scene(settings, env)
     specs = scene_specs(scene)
-    entries = {name: _completed(name, _sweepable_entry(settings, name), scene, settings, grid or {}) for name in specs}
+    entries = {
+        name: _completed(name, _sweepable_entry(settings, name, grid or {}), scene, settings, grid or {})
+        for name in specs
+    }
     choices = _combinations(grid or {}, [max(settings.env_settings.seed, 0)] if seeds is None else seeds)
     sources.check_parameters(settings, env)
     runs = [
@@ -115,14 +118,16 @@ def _sweepable_scene(settings: RunSettings, env: Any) -> Scene:
     return scene
 
 
-def _sweepable_entry(settings: RunSettings, name: str) -> BehaviorSettings:
+def _sweepable_entry(settings: RunSettings, name: str, swept: Mapping[str, Any]) -> BehaviorSettings:
     if not (entry := settings.behaviors.get(name, settings.default_settings)):
         raise ConfigError(f"The config has no entry for behavior {name!r}. Add one under 'behaviors:'.")
     if entry.init_path or settings.checkpoint_settings.initialize_from or settings.checkpoint_settings.resume:
         raise ConfigError("A sweep starts from random weights. Remove init_path, initialize_from and resume.")
+    if settings.checkpoint_settings.inference:
+        raise ConfigError("A sweep always trains. Remove inference from checkpoint_settings.")
     if entry.threaded:
         logger.warning(f"No effect on a sweep: 'threaded: true' of {name}.")
-    if entry.target_return is not None:
+    if entry.target_return is not None or "target_return" in swept:
         logger.warning(f"No effect on a sweep: 'target_return' of {name}. A callback can stop a run.")
     if entry.model_dump().get("hyperparameters", {}).get("save_replay_buffer"):
         logger.warning(f"No effect on a sweep: 'save_replay_buffer: true' of {name}.")

@@ -143,13 +143,14 @@ def _result(session: Session, env: Given, typed: dict[str, Any], callbacks: list
         with RunLog() as log:
             return _train(continued, env, typed, callbacks, log)
 
-    def play(**options: Any) -> Evaluation:
+    def play(run: Run, **options: Any) -> Evaluation:
         given = settings.env_settings.model_dump() | settings.engine_settings.model_dump()
         usual = RunSettings().env_settings.model_dump() | RunSettings().engine_settings.model_dump()
         flags = {key: given[key] for key in PLAYING_FLAGS if key in typed or given[key] != usual[key]}
         flags = {key: value for key, value in flags.items() if not (options.get("realtime") and key in REAL_TIME)}
-        return evaluate(folder.path, **{"env": env, **flags, **as_it_ended, **options})
+        return evaluate(run, **{"env": env, **flags, **as_it_ended, **options})
 
+    algorithms = {name: behavior.algorithm for name, behavior in session.behaviors.items()}
     models = {name: folder.model(name) for name in exported}
     assert session.stop_reason
     return Run(
@@ -158,7 +159,8 @@ def _result(session: Session, env: Given, typed: dict[str, Any], callbacks: list
         models=models,
         stop_reason=session.stop_reason,
         findings=session.diagnosis.findings,
-        _algorithm={name: behavior.algorithm for name, behavior in session.behaviors.items()}.__getitem__,
+        _algorithm=algorithms.__getitem__,
+        _trained_with=algorithms,
         _watching=settings.checkpoint_settings.resume and settings.checkpoint_settings.inference,
         _resume=resume,
         _evaluate=play,

@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 
 from jaxagents.errors import ExportError
-from jaxagents.export.graph import Graph
+from jaxagents.export.graph import Graph, require_finite
 from jaxagents.export.traced.interpreter import translate
 from jaxagents.export.traced.values import Shape
 from jaxagents.nets import attention
@@ -50,6 +50,8 @@ def _traced(
 ) -> Any:
     """Returns the names of the results of a bound layer's method. A refusal names the `owner`'s class, or its own."""
     module, variables = layer.unbind()
+    for path, values in flax.traverse_util.flatten_dict(variables.get("params", {}), sep=".").items():
+        require_finite(".".join([*layer.path, path]), values)
     function = functools.partial(module.apply, variables, method=method)
     return translate(graph, function, inputs, type(layer if owner is None else owner).__name__)
 

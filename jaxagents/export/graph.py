@@ -13,6 +13,11 @@ OPSET, IR_VERSION = 9, 4  # ML-Agents' own, and so the only ones that every Unit
 BATCH = "batch"
 
 
+def require_finite(name: str, values: Any) -> None:
+    if not np.isfinite(values).all():
+        raise ExportError(f"The weights {name} hold NaN or infinity, so there is no model. Use an earlier checkpoint.")
+
+
 class Graph:
     def __init__(self) -> None:
         self._graph = onnx.GraphProto(name="policy")
@@ -24,10 +29,7 @@ class Graph:
         return name
 
     def weight(self, name: str, values: Any) -> str:
-        if not np.isfinite(values).all():
-            raise ExportError(
-                f"The weights {name} hold NaN or infinity, so there is no model. Use an earlier checkpoint."
-            )
+        require_finite(name, values)
         self._graph.initializer.append(numpy_helper.from_array(np.asarray(values, np.float32), name))
         return name
 

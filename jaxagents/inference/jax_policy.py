@@ -24,6 +24,7 @@ from jaxagents.results.checkpoint import Checkpoint
 from jaxagents.results.folder import CHECKPOINT_SUFFIX
 from jaxagents.results.notes import UNEXPORTABLE
 from jaxagents.results.saving import export
+from jaxagents.runtime import compiled
 from jaxagents.runtime.atomic import write_atomically
 from jaxagents.specs import ActionTuple
 from jaxagents.training.stored_algorithm import has_own_act, stored_algorithm, stored_networks
@@ -125,7 +126,7 @@ class JaxPolicy(TrainedPolicy):
     ) -> tuple[ActionTuple, np.ndarray]:
         """It pads the agents to a power of two, since each new number of them costs a compilation."""
         agents = len(memory)
-        spare = (1 << (agents - 1).bit_length()) - agents
+        spare = compiled.power_of_two(agents) - agents
         inputs = tuple(obs), action_mask, memory if self._memory_size else None
         padded = jax.tree.map(lambda x: np.concatenate([x, x[:1].repeat(spare, axis=0)]), inputs)
         self._key, *results = _act(self.actor, self._own_actor, self.deterministic, self.weights, self._key, *padded)
@@ -133,7 +134,7 @@ class JaxPolicy(TrainedPolicy):
         return action, memory if memories is None else memories
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.partial(compiled.jit, static_argnums=(0, 1, 2))
 def _act(
     actor: Actor,
     algorithm: Algorithm | None,

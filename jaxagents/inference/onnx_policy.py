@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn, Self
+from typing import Self
 
 import numpy as np
 
@@ -41,11 +41,6 @@ class OnnxPolicy(TrainedPolicy):
 
     def restarted(self, *, deterministic: bool, seed: int) -> Self:
         return type(self)(self._path, deterministic=deterministic, seed=seed)
-
-    def distribution(self, *_: object, **__: object) -> NoReturn:
-        raise JaxAgentsError(f"{self._path} gives only actions. For the distribution and values, load a checkpoint.")
-
-    values = distribution
 
     def _decide(
         self, obs: Sequence[np.ndarray], action_mask: np.ndarray, memory: np.ndarray

@@ -1,9 +1,11 @@
 """Finding and loading the policies that a user names."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import cast
 from urllib.parse import unquote
 
+from jaxagents.algos.algorithm import Algorithm
 from jaxagents.env.source import split_team
 from jaxagents.errors import JaxAgentsError
 from jaxagents.inference.jax_policy import JaxPolicy
@@ -18,7 +20,16 @@ from jaxagents.results.own_code import MissingPlugin
 class PolicyFiles:
     """In a run's folder each behavior has its own policy. A file or a loaded policy plays the recorded behavior."""
 
-    def __init__(self, policy: Path | TrainedPolicy, *, deterministic: bool, seed: int) -> None:
+    def __init__(
+        self,
+        policy: Path | TrainedPolicy,
+        *,
+        deterministic: bool,
+        seed: int,
+        algorithm_of: Callable[[str], Algorithm | None] = lambda _: None,
+    ) -> None:
+        """`algorithm_of` gives a behavior's algorithm if the caller has it. That beats what is registered by now."""
+        self._algorithm_of = algorithm_of
         self._deterministic = deterministic
         self._seed = seed
         self._single: TrainedPolicy | None = None
@@ -73,4 +84,7 @@ class PolicyFiles:
     def _load(self, path: Path) -> TrainedPolicy:
         if path.suffix.lower() == ".onnx":
             return OnnxPolicy(path, deterministic=self._deterministic, seed=self._seed)
-        return JaxPolicy(Checkpoint.read(path), str(path), deterministic=self._deterministic, seed=self._seed)
+        checkpoint = Checkpoint.read(path)
+        if algorithm := self._algorithm_of(checkpoint.behavior):
+            checkpoint = checkpoint._replace(actor=algorithm.actor)
+        return JaxPolicy(checkpoint, str(path), algorithm, deterministic=self._deterministic, seed=self._seed)

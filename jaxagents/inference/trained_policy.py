@@ -1,8 +1,10 @@
 """What every loaded policy can do, whether JAX or onnxruntime computes it."""
 
 import abc
+import os
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Self
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
@@ -78,6 +80,24 @@ class TrainedPolicy(abc.ABC):
         """Clears the memories of agents whose episodes have ended."""
         for key in keys:
             self._memories.pop(key, None)
+
+    def distribution(self, obs: Any, action_mask: Any = None, *, first: Any = None) -> Any:
+        """Returns the `ActionDistribution`. Like the next three methods, it needs a policy from a checkpoint."""
+        raise self._lacks("a distribution")
+
+    def values(self, obs: Any, action_mask: Any = None, *, first: Any = None) -> dict[str, Any]:
+        raise self._lacks("values")
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        raise self._lacks("a checkpoint")
+
+    def export(self, path: str | os.PathLike[str], *, unity_package: str | None = None) -> Path:
+        raise self._lacks("a new model")
+
+    def _lacks(self, what: str) -> JaxAgentsError:
+        return JaxAgentsError(
+            f"{self._label} gives only actions. For {what}, load a checkpoint, with any plugin that it needs."
+        )
 
     def _action_mask_of(self, agents: DecisionSteps) -> np.ndarray:
         if agents.action_mask:

@@ -80,6 +80,12 @@ class BehaviorMetrics:
             if stream != "extrinsic":
                 self.statistics.add_local(f"Policy/{stream.capitalize()} Reward", totals[:, index])
 
+    def record_gammas(self, gammas: Sequence[float], follow_episodes: Sequence[bool]) -> None:
+        """Takes each stream's discount, and keeps those that change."""
+        for stream, gamma, follows in zip(self._streams, gammas, follow_episodes, strict=True):
+            if follows:
+                self.statistics.add(f"Policy/{stream.capitalize()} Gamma", gamma)
+
     def record_update(self, metrics: Mapping[str, float]) -> None:
         """Adds the finite metrics of one round of learning."""
         for tag, value in metrics.items():

@@ -20,7 +20,7 @@ OWN_PARTS = {
 
 @dataclass(frozen=True)
 class Architecture:
-    """One describes the actor and its critics. `docs/api.md` says what the user's modules are given."""
+    """One describes the actor and its critics. `docs/networks.md` says what the user's modules are given."""
 
     widths: tuple[int, ...] = (128, 128)  # The first is also the size of each image's encoding.
     normalize: bool = False

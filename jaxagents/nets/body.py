@@ -9,6 +9,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from jaxagents.errors import ConfigError
 from jaxagents.nets.architecture import Architecture
 from jaxagents.nets.attention import ENTITY_WIDTH, EntityEncoder
 from jaxagents.nets.images import ImageEncoder, as_floats
@@ -61,6 +62,8 @@ class Body(nn.Module):
         if self.make_own:
             sensors = [self.sensors[index] for index in self.read_sensors]
             self.own = self.make_own(sensors, dataclasses.replace(self.architecture, widths=self.widths))
+            if not isinstance(self.own, nn.Module):
+                raise ConfigError(f"A body of your own must be a Flax module, not a {type(self.own).__name__}.")
         else:
             self._set_up_our_layers()
         if self.architecture.memory_size:

@@ -4,13 +4,23 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+from flax import errors
 
 from jaxagents.errors import ConfigError
 
 
 def call_own(module: Any, *inputs: Any) -> Any:
-    with nn.intercept_methods(_refuse_training_modes):
-        return module(*inputs)
+    name = type(module).__name__
+    try:
+        with nn.intercept_methods(_refuse_training_modes):
+            return module(*inputs)
+    except TypeError as error:
+        shapes = ", ".join(str(list(each.shape)) for each in jax.tree.leaves(inputs))
+        raise ConfigError(f"{name} is called with arrays of the shapes {shapes}, and fails on them: {error}") from error
+    except (errors.InvalidRngError, errors.ModifyScopeVariableError, errors.ScopeCollectionNotFound) as error:
+        raise ConfigError(
+            f"{name} cannot be trained here, since it draws random numbers or keeps variables other than its weights."
+        ) from error
 
 
 def require_features(features: Any, rows: int, module: nn.Module) -> jax.Array:
@@ -25,12 +35,16 @@ def require_features(features: Any, rows: int, module: nn.Module) -> jax.Array:
 
 def _refuse_training_modes(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
     layer = context.module
+    if context.method_name != "__call__":
+        return method(*args, **kwargs)
     if isinstance(layer, nn.BatchNorm):
         raise ConfigError(
             "BatchNorm cannot be trained here, since one agent's action would depend on the others in its batch, so "
             "use LayerNorm or RMSNorm instead."
         )
-    if isinstance(layer, nn.Dropout) and not (layer.deterministic or kwargs.get("deterministic")):
+    is_dropout = isinstance(layer, nn.Dropout)
+    rate = layer.rate if is_dropout else isinstance(layer, nn.MultiHeadDotProductAttention) and layer.dropout_rate
+    if rate and not (layer.deterministic or kwargs.get("deterministic") or (is_dropout and any(args[1:2]))):
         raise ConfigError(
             "Dropout cannot be trained here, since an update must see the same policy that acted, so remove it or "
             "give it deterministic=True."

@@ -150,7 +150,7 @@ def _actor(header: Mapping[str, Any]) -> Actor:
     }
     for part in OWN_PARTS:
         if name := fields.get(part):
-            fields[part] = own_code.find(notes.get(TRAINER, ""), name, notes.get(PLUGIN))
+            fields[part] = own_code.find(notes.get(TRAINER, ""), part, name, notes.get(PLUGIN))
     return Actor(
         spec_from(header["spec"]),
         Architecture(**fields),

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from jaxagents.errors import ExportError
 
-_KNOWN: dict[tuple[str, str], Any] = {}  # By the trainer's name and the function's.
+_KNOWN: dict[tuple[str, str, str], Any] = {}  # By the trainer's name, the field of the architecture, and its name.
 
 
 class MissingPlugin(ExportError):
@@ -19,7 +19,10 @@ class MissingPlugin(ExportError):
 
     def __init__(self, what: str, plugin: str | None) -> None:
         give = f"Give --plugin {plugin}" if plugin else "Give its file as --plugin"
-        super().__init__(f"The checkpoint needs {what}, which is not loaded. {give}, or in Python run that code first.")
+        super().__init__(
+            f"The checkpoint needs {what}, which is not loaded. {give}. In Python, register the trainer first, or give "
+            "load_policy the algorithm."
+        )
 
 
 @dataclass(frozen=True)
@@ -34,14 +37,14 @@ class _Absent:
 
 
 def remember(trainer: str, parts: Mapping[str, Any]) -> None:
-    for function in parts.values():
+    for part, function in parts.items():
         if not isinstance(function, _Absent):
-            _KNOWN[trainer, name_of(function)] = function
+            _KNOWN[trainer, part, name_of(function)] = function
 
 
-def find(trainer: str, name: str, plugin: str | None) -> Any:
+def find(trainer: str, part: str, name: str, plugin: str | None) -> Any:
     """Returns the function, or else one that raises `MissingPlugin`."""
-    return _KNOWN.get((trainer, name), _Absent(name, plugin))
+    return _KNOWN.get((trainer, part, name), _Absent(name, plugin))
 
 
 def name_of(function: Any) -> str:

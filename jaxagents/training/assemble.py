@@ -90,6 +90,8 @@ def _algorithm(name: str, spec: BehaviorSpec, settings: BehaviorSettings) -> Alg
             f"Behavior {name!r}: trainer_type {settings.trainer_type} has a memory cell of its own. Add 'memory: {{}}' "
             "to network_settings."
         )
+    if architecture.own_cell and architecture.memory_cell != "lstm":
+        raise ConfigError(f"Behavior {name!r}: trainer_type {settings.trainer_type} has its own cell. Remove 'cell'.")
     try:
         actor = trainer.make_actor(spec, architecture)
     except ConfigError as error:

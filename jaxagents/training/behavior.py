@@ -233,10 +233,7 @@ class Behavior:
         summary_step = self.steps.advance(steps)
         if summary_step is None:
             return
-        gammas = self.learner.coefficients(self.step).gamma
-        for stream, gamma, follows in zip(self.algorithm.streams, gammas, follows_episodes(self.settings), strict=True):
-            if follows:
-                self.metrics.statistics.add(f"Policy/{stream.capitalize()} Gamma", gamma)
+        self.metrics.record_gammas(self.learner.coefficients(self.step).gamma, follows_episodes(self.settings))
         curriculum = self._run.curriculum
         for parameter, lesson in curriculum.lessons.items():
             self.metrics.statistics.add(f"Environment/Lesson Number/{parameter}", lesson)

@@ -15,9 +15,10 @@ from jaxagents.algos.rewards.signal import Signal
 from jaxagents.errors import ExportError
 from jaxagents.export.verify import require_exportable
 from jaxagents.nets.actor import Policy
+from jaxagents.nets.branches import split_shared_layer
 from jaxagents.results import own_code
-from jaxagents.results.checkpoint import Checkpoint
-from jaxagents.results.notes import FIELDS, PLUGIN, SIGNALS, TRAINER
+from jaxagents.results.checkpoint import Checkpoint, to_arrays
+from jaxagents.results.notes import FIELDS, PLUGIN, SIGNALS, TRAINER, UNEXPORTABLE
 from jaxagents.training import registry
 
 
@@ -53,6 +54,16 @@ def export_fault(algorithm: Algorithm, policy: Policy) -> str | None:
     except ExportError as error:
         return str(error)
     return None
+
+
+def checkpoint_of(
+    behavior: str, algorithm: Algorithm, state: LearnerState, trainer_type: str | None = None
+) -> Checkpoint:
+    """Makes one for a state that no session has trained. Its counters are 0."""
+    notes = algorithm_notes(algorithm, trainer_type) | {UNEXPORTABLE: export_fault(algorithm, state.policy)}
+    arrays = split_shared_layer(to_arrays(state), algorithm.actor.spec.action_spec)
+    kept = {key: note for key, note in notes.items() if note is not None}
+    return Checkpoint(behavior, 0, 0, None, algorithm.actor, arrays, kept)
 
 
 def stored_algorithm(checkpoint: Checkpoint) -> Algorithm:

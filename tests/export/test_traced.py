@@ -101,8 +101,10 @@ def test_a_random_composition_exports(seed):
         lambda _, __, entities: nn.Conv(2, (3,), padding="CAUSAL")(entities).reshape(len(entities), -1),
         lambda _, image, __: nn.GroupNorm(2)(jnp.moveaxis(image, 1, -1)).var(axis=1)[:, 0],
         lambda vector, *_: nn.remat(nn.Dense)(3)(nn.Dropout(0.5, deterministic=True)(nn.log_softmax(vector))),
+        lambda _, __, entities: entities.sum(axis=1) / jnp.maximum((entities[..., :1] > 0).sum(axis=1), 1),
+        lambda vector, *_: jnp.sqrt(nn.Dropout(0.1)(vector, True)),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_other_idioms_export(function):
     assert_exports(own(function))
@@ -137,9 +139,11 @@ def test_anything_else_is_refused_by_name(function, words):
     [
         (lambda vector, *_: nn.BatchNorm(use_running_average=False)(vector), "BatchNorm cannot be trained"),
         (lambda vector, *_: nn.Dropout(0.1)(vector, deterministic=False), "Dropout cannot be trained"),
+        (lambda _, __, x: nn.MultiHeadDotProductAttention(1, dropout_rate=0.1)(x)[:, 0], "Dropout cannot be trained"),
+        (lambda vector: vector, r"called with arrays of the shapes \[1, 5\], \[1, 2, 9, 8\], \[1, 4, 3\]"),
         (lambda _, image, __: image, r"one array \[B, features\]"),
     ],
-    ids=range(3),
+    ids=range(5),
 )
 def test_what_cannot_be_trained_is_refused(function, words):
     with pytest.raises(ConfigError, match=words):

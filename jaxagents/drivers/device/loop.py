@@ -62,9 +62,10 @@ def run_rollouts(runs: Runs, rollout: RolloutState, timers: Timers) -> None:
         with timers("device"):
             iteration = _fetched(call_donating(program.iterate, runs.inputs(), rollout, runs.demonstrations))
         rollout = iteration.rollout
-        traces = iteration.traces | iteration.opponents
-        finite = {side: trace.finite.reshape(len(running), *trace.finite.shape[-2:]) for side, trace in traces.items()}
-        spoiled = running & ~np.all([each.all(axis=(1, 2)) for each in finite.values()], axis=0)
+        traces = iteration.traces
+        sides = [*traces.items(), *iteration.opponents.items()]
+        finite = [(side, trace.finite.reshape(len(running), *trace.finite.shape[-2:])) for side, trace in sides]
+        spoiled = running & ~np.all([each.all(axis=(1, 2)) for _, each in finite], axis=0)
         spoiled_rollouts.record(spoiled, finite)
         sound = running & ~spoiled
         # As on the host, a behavior that has passed `max_steps` takes no further update.
@@ -75,7 +76,7 @@ def run_rollouts(runs: Runs, rollout: RolloutState, timers: Timers) -> None:
             play = rollout.play
             rollout = rollout._replace(play=play._replace(scene=play.scene._replace(samplers=samplers)))
         if (restart := spoiled | reset).any():
-            runs_shape = next(iter(traces.values())).finite.shape[:-2]
+            runs_shape = sides[0][1].finite.shape[:-2]
             rollout = call_donating(program.restart, restart.reshape(runs_shape), rollout)
 
 
@@ -95,13 +96,13 @@ class _SpoiledRollouts:
         self._total = 0
         self._in_a_row: Any = 0
 
-    def record(self, spoiled: np.ndarray, finite: Mapping[str, np.ndarray]) -> None:
+    def record(self, spoiled: np.ndarray, finite: list[tuple[str, np.ndarray]]) -> None:
         """`spoiled` is [R], and `finite` has [R, sensors + 2, B] for each behavior or team."""
         runs = self._runs
         self._in_a_row = np.where(spoiled, self._in_a_row + 1, 0)
         for run in np.flatnonzero(spoiled).tolist():
-            side = next(side for side, values in finite.items() if not values[run].all())
-            index, agent = np.argwhere(~finite[side][run])[0]
+            side, values = next((side, values) for side, values in finite if not values[run].all())
+            index, agent = np.argwhere(~values[run])[0]
             name = split_team(side)[0]
             fault = explain_non_finite(name, runs.specs[name], agent, index)
             self._total += 1

@@ -26,9 +26,10 @@ from jaxagents.metrics.timers import Timers
 from jaxagents.runtime.stop_request import StopRequest
 from jaxagents.selfplay.league import Contestant, Contestants
 from jaxagents.selfplay.pool import Pool
-from jaxagents.training.assemble import Recipe, coefficients_at, progress_at
+from jaxagents.training.assemble import Recipe, coefficients_at, follows_episodes, progress_at
 from jaxagents.training.episode_length import EpisodeLength
 
+RETURN = "Return"  # An agent's own reward plus its group's.
 _WHOLE = slice(None)
 
 
@@ -59,9 +60,14 @@ class Member:
         strength = extrinsic.strength if extrinsic else None
         self.metrics = BehaviorMetrics(name, Statistics({}), Timers(), recipe.algorithm.streams, strength)
 
+    def coefficients(self, step: int) -> Any:
+        return coefficients_at(self.recipe.coefficient_schedule, self.settings, step, self.episode_length)
+
     def record(self, trace: Trace, metrics: Mapping[str, Any], elos: list[float], *, grouped: bool) -> None:
         episodes, mate_reward = episodes_in(trace, _WHOLE)
         self.metrics.record_episodes(episodes, mate_reward)
+        self.metrics.statistics.add(RETURN, episodes.reward + episodes.group_reward)
+        self.metrics.record_gammas(self.coefficients(self.step).gamma, follows_episodes(self.settings))
         record_steps(self.metrics, trace, _WHOLE, elos, grouped=grouped)
         self.metrics.record_update({tag: float(value) for tag, value in metrics.items()})
         new_steps = int(trace.valid.sum())
@@ -124,14 +130,7 @@ class SweepRuns:
         progress = {}
         for name, rows in self._sweep.program.rows.items():
             members = self._members(name)
-            coefficients[name] = stack_runs(
-                [
-                    coefficients_at(
-                        each.recipe.coefficient_schedule, each.settings, each.step + rows, each.episode_length
-                    )
-                    for each in members
-                ]
-            )
+            coefficients[name] = stack_runs([each.coefficients(each.step + rows) for each in members])
             progress[name] = np.array([progress_at(each.settings, each.step) for each in members], np.float32)
         opponents = [league.draw(each) for league, each in zip(self._leagues, self._contestants(), strict=True)]
         return RoundInputs(self.states, coefficients, progress, stack_runs(opponents))
@@ -157,7 +156,7 @@ class SweepRuns:
         logger.warning(f"The run with {self._runs[run].choices}: {message}")
 
     def advance(self, iteration: Iteration) -> Changes:
-        """The first run's league speaks for all."""
+        """All leagues give the same answer, so only the first may print it."""
         changed = False
         for run, (league, contestants) in enumerate(zip(self._leagues, self._contestants(), strict=True)):
             with silenced() if run else contextlib.nullcontext():

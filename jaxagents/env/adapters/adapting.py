@@ -1,5 +1,6 @@
 """From whatever object a user gives as an environment to a `Task`, a `BaseEnv`, or a way to make copies of one."""
 
+import inspect
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -37,6 +38,10 @@ def adapt(env: Any) -> Task | BaseEnv | Maker:
         return task
     if not callable(env):
         return _stepped([env], roster)
+    try:
+        inspect.signature(env).bind()
+    except TypeError:
+        raise ConfigError("A function that is given as env must need no arguments. Wrap it in a lambda.") from None
     made = env()
     if callable(made):
         raise ConfigError(f"The function given as env must return an environment, not a {type(made).__name__}.")

@@ -25,6 +25,7 @@ from jaxagents.export.traced.values import (
 # These only wrap a function, which they hold under one of the keys.
 _CALLS = {"checkpoint", "closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "pjit", "remat2"}
 _FUNCTION_KEYS = "jaxpr", "call_jaxpr", "fun_jaxpr"
+_EXACT_FOR_COUNTS = {"add", "sub", "mul", "neg", "abs", "max", "min", "select_n"}  # Floats give the same results.
 _RULES = layout.RULES | sums.RULES
 
 
@@ -115,10 +116,12 @@ def _elementwise(build: Builder, equation: Any, operands: list[Value]) -> Value:
     if all(each.constant is not None for each in operands):
         arrays = [np.broadcast_to(each.source, held if each.shape else ()) for each in operands]
         return Value(np.asarray(equation.primitive.bind(*arrays, **equation.params)), result.shape, held)
-    if name == "convert_element_type" and result.dtype == bool != equation.invars[0].aval.dtype:
+    given = equation.invars[-1].aval.dtype
+    converts = name == "convert_element_type"
+    if converts and result.dtype == bool and given != bool:
         return Value(arithmetic.RULES["ne"](build, operands[0], constant(np.zeros(()))), result.shape, held)
-    counts_booleans = name == "convert_element_type" and equation.invars[0].aval.dtype == bool
-    if result.dtype not in (np.float32, bool) and not counts_booleans:
+    stays_whole = name in _EXACT_FOR_COUNTS or (converts and not jnp.issubdtype(given, jnp.floating))
+    if result.dtype not in (np.float32, bool) and not (jnp.issubdtype(result.dtype, jnp.signedinteger) and stays_whole):
         raise UnsupportedUse(f"for {result.dtype.name} values")
     return Value(arithmetic.RULES[name](build, *operands, **equation.params), result.shape, held)
 

@@ -23,7 +23,10 @@ def make_task(library: str, name: str) -> Task:
     if name not in (known := adapter.names()):
         close = difflib.get_close_matches(name, known, 3, 0.5) or sorted(known)[:5]
         raise ConfigError(f"{library} has no environment {name!r}. It has, for example: {', '.join(close)}.")
-    return adapter.make(name)
+    try:
+        return adapter.make(name)
+    except (ImportError, NameError, TypeError, ValueError) as error:
+        raise ConfigError(f"{library} cannot make {name!r} by its name alone ({error}). Make it in Python.") from None
 
 
 def as_task(env: Any, roster: Roster | None) -> Task | None:

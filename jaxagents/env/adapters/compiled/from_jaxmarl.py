@@ -82,8 +82,12 @@ class JaxMarlTask(Task):
             return {}
 
     def _is_out_of_time(self, inner: Any) -> Any:
-        """JaxMARL has one flag for all endings. Its games count in `step`, which SMAX's scripted enemy wraps."""
-        step = getattr(getattr(inner, "state", inner), "step", None)
+        """JaxMARL has one flag for all endings, so this reads the clock that its kind of game keeps."""
+        if "truncation" in getattr(inner, "info", {}):  # Multi-agent Brax.
+            return inner.info["truncation"] > 0
+        if hasattr(inner, "inner_t"):  # A repeated game starts this count again as it ends.
+            return inner.inner_t == 0
+        step = getattr(getattr(inner, "state", inner), "step", None)  # SMAX's scripted enemy wraps the state.
         limit = getattr(self._env, "max_steps", None)
         return False if step is None or limit is None else step >= limit
 
@@ -93,7 +97,10 @@ def names() -> list[str]:
 
 
 def make(name: str) -> Task:
-    return JaxMarlTask(jaxmarl.make(name), _USUAL_ROSTER)
+    env = jaxmarl.make(name)
+    if ".mabrax." in type(env).__module__:  # Its own reset would hide an episode's last observation.
+        env = jaxmarl.make(name, auto_reset=False)
+    return JaxMarlTask(env, _USUAL_ROSTER)
 
 
 def adapt(env: Any, roster: Roster | None) -> Task | None:

@@ -109,8 +109,8 @@ class Scene:
             raise ConfigError(f"{type(self.task).__name__} cannot be hashed, so it cannot be compiled. {fix}") from None
         if self.task.resets_itself and (self.task.parameters or type(self.task).observe_last is Task.observe_last):
             raise ConfigError(
-                f"{type(self.task).__name__} resets itself, so it needs observe_last, and can have no parameters, which "
-                "only reset is given."
+                f"{type(self.task).__name__} resets itself, so it needs observe_last, and can have no parameters, "
+                "which only reset is given."
             )
         state = jax.eval_shape(self.task.reset, jax.ShapeDtypeStruct((2,), jnp.uint32), dict(self.task.parameters))
         views = jax.eval_shape(self.task.observe, state)

@@ -118,7 +118,7 @@ def _elementwise(build: Builder, equation: Any, operands: list[Value]) -> Value:
         return Value(np.asarray(equation.primitive.bind(*arrays, **equation.params)), result.shape, held)
     given = equation.invars[-1].aval.dtype
     converts = name == "convert_element_type"
-    if converts and result.dtype == bool and given != bool:
+    if converts and result.dtype == np.bool_ and given != np.bool_:
         return Value(arithmetic.RULES["ne"](build, operands[0], constant(np.zeros(()))), result.shape, held)
     stays_whole = name in _EXACT_FOR_COUNTS or (converts and not jnp.issubdtype(given, jnp.floating))
     if result.dtype not in (np.float32, bool) and not (jnp.issubdtype(result.dtype, jnp.signedinteger) and stays_whole):

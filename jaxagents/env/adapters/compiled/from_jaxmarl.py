@@ -1,5 +1,6 @@
 """A JaxMARL environment as a task."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -85,11 +86,12 @@ class JaxMarlTask(Task):
         """JaxMARL has one flag for all endings, so this reads the clock that its kind of game keeps."""
         if "truncation" in getattr(inner, "info", {}):  # Multi-agent Brax.
             return inner.info["truncation"] > 0
-        if hasattr(inner, "inner_t"):  # A repeated game starts this count again as it ends.
-            return inner.inner_t == 0
         step = getattr(getattr(inner, "state", inner), "step", None)  # SMAX's scripted enemy wraps the state.
-        limit = getattr(self._env, "max_steps", None)
-        return False if step is None or limit is None else step >= limit
+        if step is None:
+            return False
+        return (step == 0) | (
+            step >= getattr(self._env, "max_steps", math.inf)
+        )  # A repeated game begins to count anew.
 
 
 def names() -> list[str]:

@@ -44,6 +44,7 @@ class Transformer(nn.Module):
 
     @nn.compact
     def __call__(self, vector, entities):
+        vector = jnp.pad(vector, [(0, 0), (0, 1)], constant_values=1)  # The scene may have no vector sensor.
         tokens = jnp.concatenate([nn.Dense(self.width)(vector)[:, None], nn.Dense(self.width)(entities)], axis=1)
         present = jnp.pad(jnp.any(entities != 0, axis=-1), [(0, 0), (1, 0)], constant_values=True)
         for _ in range(2):

@@ -127,7 +127,7 @@ def test_a_checkpoint_names_its_plugin_and_imports_nothing(monkeypatch, capsys):
     assert "ResidualPPO.make_actor_body, which is not loaded. Give --plugin networks.py" in failure(
         capsys, "export", "results/ppo"
     )
-    assert len(run.evaluate(3).returns) == 3 and "Playing" in capsys.readouterr().out
+    assert len(jaxagents.evaluate(run.folder, Lottery(), 3).returns) == 3 and "Playing" in capsys.readouterr().out
     main(["export", "results/ppo", "-o", "a.onnx", "--plugin", str(EXAMPLES)])
     assert Path("a.onnx").read_bytes() == run.models["A"].read_bytes()
 

@@ -5,14 +5,16 @@ behaviors:
     hyperparameters:
       batch_size: 1024
       buffer_size: 8192
-      learning_rate: 0.002
-      beta: 0.01
+      learning_rate: 0.003
+      beta_schedule: constant
+      beta: 0.02
       num_epoch: 4
       max_grad_norm: 0.5
     network_settings:
       activation: relu
-    max_steps: 10000000
+      hidden_units: 64
+    max_steps: 3000000
     time_horizon: 128
-    summary_freq: 500000
+    summary_freq: 100000
 env_settings:
   num_areas: 4

@@ -14,7 +14,7 @@ def call_own(module: Any, *inputs: Any) -> Any:
     try:
         with nn.intercept_methods(_refuse_training_modes):
             return module(*inputs)
-    except TypeError as error:
+    except (TypeError, ZeroDivisionError) as error:  # The latter is a layer on an input without values.
         shapes = ", ".join(str(list(each.shape)) for each in jax.tree.leaves(inputs))
         raise ConfigError(f"{name} is called with arrays of the shapes {shapes}, and fails on them: {error}") from error
     except (errors.InvalidRngError, errors.ModifyScopeVariableError, errors.ScopeCollectionNotFound) as error:

@@ -64,6 +64,7 @@ def test_self_play_changes_teams_rates_games_and_resumes(capsys):
     assert run.resume(128).steps["A"] == run.steps["A"] + 256
 
 
+@pytest.mark.slow
 def test_two_behaviors_learn_in_their_own_ways_and_for_their_own_time():
     replay = {
         "trainer_type": "nsac",
@@ -75,6 +76,7 @@ def test_two_behaviors_learn_in_their_own_ways_and_for_their_own_time():
     assert Checkpoint.read(run.folder / "B" / "checkpoint.safetensors").gradient_steps == 512 // 2 - 1
 
 
+@pytest.mark.slow
 def test_a_sweep_of_self_play_gives_every_metric_a_ranking_and_runs(capsys):
     seen = []
 

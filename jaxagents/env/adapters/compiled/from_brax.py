@@ -26,7 +26,14 @@ class BraxTask(Task):
     def __init__(self, env: Any, name: str) -> None:
         self._env = env
         self._name = name
-        observation = jax.eval_shape(env.reset, jax.random.PRNGKey(0)).obs
+        try:
+            observation = jax.eval_shape(env.reset, jax.random.PRNGKey(0)).obs
+        except AttributeError as error:
+            if "MjModel" not in str(error):
+                raise
+            raise ConfigError(
+                'This Brax cannot run with the installed MuJoCo. Run: pip install "mujoco<4" "mujoco-mjx<4"'
+            ) from None
         spec = BehaviorSpec(spaces.sensors_of(observation), ActionSpec(env.action_size, ()))
         self.behaviors = {name: spec}  # type: ignore[misc]
 

@@ -5,9 +5,9 @@ behaviors:
     hyperparameters:
       batch_size: 1024
       buffer_size: 8192
-      learning_rate: 0.003
+      learning_rate: 0.005
       beta_schedule: constant
-      beta: 0.02
+      beta: 0.01
       num_epoch: 4
       max_grad_norm: 0.5
     network_settings:

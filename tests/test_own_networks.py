@@ -75,6 +75,7 @@ def test_a_privileged_critic_explains_more_and_the_model_ignores_its_sensor():
     values = jax.jit(jax.vmap(lambda ticket: policy.values([jnp.zeros(1), ticket])["extrinsic"]))(target)
     assert np.polyfit(target[:, 0], values, 1)[0] == pytest.approx(2, abs=0.3)
     np.testing.assert_allclose(policy.distribution([target, target]).mean.clip(-3, 3) / 3, first, atol=1e-5)
+    assert np.allclose(policy.values({"Ticket": target, "Target": 0 * target})["extrinsic"], values, atol=1e-5)
     again = jaxagents.load_run(run)
     assert again.algorithm() == run.algorithm() and jax.tree.all(
         jax.tree.map(np.array_equal, again.state(), run.state())

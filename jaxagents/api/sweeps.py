@@ -160,6 +160,10 @@ def _combinations(grid: Mapping[str, Sequence[float]], seeds: Sequence[int]) -> 
 def _changed(entry: BehaviorSettings, changes: Mapping[str, Any]) -> BehaviorSettings:
     values = entry.model_dump()
     for key, value in changes.items():
+        if key in ("gamma", "strength"):
+            raise ConfigError(f"Each reward signal has its own {key}. Sweep reward_signals.extrinsic.{key}.")
+        if key in values["network_settings"]:
+            raise ConfigError(f"Cannot sweep {key}: all runs of a sweep share one network. Make a sweep for each.")
         if key != "seed":
             *path, last = (key if "." in key or key in values else f"hyperparameters.{key}").split(".")
             block: Any = values

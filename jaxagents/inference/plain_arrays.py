@@ -1,6 +1,7 @@
 """Observations as a user gives them to a loaded policy, and their values."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -10,7 +11,7 @@ from jaxagents.algos.batch import Batch, Outcomes
 from jaxagents.algos.learning import LearnerState
 from jaxagents.errors import JaxAgentsError
 from jaxagents.nets.group_critic import Mates
-from jaxagents.specs import ActionTuple, BehaviorSpec
+from jaxagents.specs import ActionTuple, BehaviorSpec, sensor_names
 
 
 class Rows(NamedTuple):
@@ -23,6 +24,10 @@ class Rows(NamedTuple):
     @classmethod
     def of(cls, spec: BehaviorSpec, obs: Any, action_mask: Any, first: Any) -> Self:
         shapes = [sensor.shape for sensor in spec.observation_specs]
+        if isinstance(obs, Mapping):
+            if obs.keys() != set(names := sensor_names(spec)):
+                raise JaxAgentsError(f"The policy's sensors are named {names}, but the keys are {list(obs)}.")
+            obs = [jnp.asarray(obs[name]) for name in names]
         is_listed = isinstance(obs, list | tuple) and all(hasattr(each, "shape") for each in obs)
         arrays = tuple(map(jnp.asarray, obs if is_listed else [obs]))
         leading = arrays[0].shape[: -len(shapes[0])] if arrays else ()

@@ -63,7 +63,10 @@ class Body(nn.Module):
             sensors = [self.sensors[index] for index in self.read_sensors]
             self.own = self.make_own(sensors, dataclasses.replace(self.architecture, widths=self.widths))
             if not isinstance(self.own, nn.Module):
-                raise ConfigError(f"A body of your own must be a Flax module, not a {type(self.own).__name__}.")
+                raise ConfigError(
+                    f"make_{'critic' if self.of_critic else 'actor'}_body must return a Flax module, such as "
+                    f"nn.Dense(64), but gave {self.own!r}."
+                )
         else:
             self._set_up_our_layers()
         if self.architecture.memory_size:

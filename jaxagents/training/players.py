@@ -1,11 +1,12 @@
 """The Unity players that a run's settings ask for, and how often they may be restarted."""
 
 import collections
+import re
 import sys
 import time
 from pathlib import Path
 
-from jaxagents.config.settings import BUILTIN, PLAYER, EnvSettings, RunSettings
+from jaxagents.config.settings import BUILTIN, GYM, JAX_LIBRARIES, PLAYER, EnvSettings, RunSettings
 from jaxagents.env.builtin import TASKS, find_task
 from jaxagents.env.unity.channels import EngineConfig, EngineConfigurationChannel
 from jaxagents.env.unity.launcher import Launch, find_executable
@@ -33,6 +34,8 @@ def player_command(env_path: str) -> tuple[str, ...]:
         return (str(find_executable(env_path)),)
     except UnityEnvironmentException as error:
         hint = f" For the built-in task, use {BUILTIN}{env_path}." if env_path in TASKS else ""
+        if re.match(r"\w{2,}:|[\w/-]+-v\d+$", env_path):  # One letter before a colon is a drive.
+            hint = f" Other environments begin with one of: {' '.join((BUILTIN, PLAYER, GYM, *JAX_LIBRARIES))}"
         raise UnityEnvironmentException(f"{error}{hint}") from None
 
 

@@ -332,7 +332,10 @@ class Session:
     def _remark_on_ending(self, behavior: Behavior) -> None:
         name = behavior.name
         if behavior.ended_before_first_update:
-            logger.warning(f"{name} ended at step {behavior.step}, before its first update, so it learnt nothing.")
+            since = " since it resumed" if behavior.steps.first_step else ""
+            logger.warning(
+                f"{name} ended at step {behavior.step}, before its first update, so it learnt nothing{since}."
+            )
         elif behavior.steps.missed_target:
             window = behavior.settings.return_window
             logger.info(f"{name} has not reached target_return over a whole return_window of {window} episodes.")

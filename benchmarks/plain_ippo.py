@@ -81,7 +81,7 @@ def train(env: Any, steps: int, seed: int) -> dict[str, float]:
         play_key, order_key = jax.random.split(key)
         (obs, state), steps = jax.lax.scan(play, (obs, state), jax.random.split(play_key, LENGTH))
         seen, action, log_prob, value, reward, ended = steps
-        last_value = networks.apply(params, obs)[1]
+        last_value: Any = networks.apply(params, obs)[1]
         _, advantage = jax.lax.scan(look_back, (0 * last_value, last_value), (value, reward, ended), reverse=True)
         columns = seen, action, log_prob, (advantage - advantage.mean()) / (advantage.std() + 1e-8), advantage + value
         order = jax.vmap(lambda key: jax.random.permutation(key, rows))(jax.random.split(order_key, EPOCHS))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxagents.algos.algorithm import Demonstrations
 from jaxagents.drivers.device.fit import remark_on_rollouts, scene_populations, scene_specs
 from jaxagents.drivers.device.learning import DeviceLearning, Kept, ReplayLearning
 from jaxagents.drivers.device.loop import Changes, run_rollouts
@@ -53,7 +54,9 @@ class _SingleRun:
         self._session = session
         self._behaviors = session.behaviors
         self.specs = {name: behavior.spec for name, behavior in self._behaviors.items()}
-        self.demonstrations = {name: behavior.learner.demonstrations for name, behavior in self._behaviors.items()}
+        self.demonstrations: Mapping[str, Demonstrations] = {
+            name: behavior.learner.demonstrations for name, behavior in self._behaviors.items()
+        }
         self._scene = scene
         self._program = DeviceProgram(scene, tuple(map(self._learning, self._behaviors.values())))
         self._league = DeviceLeague(

@@ -29,7 +29,7 @@ class Runs(Protocol):
     """The host's side of one run or of many. The booleans and counts here are arrays [R], also when R is 1."""
 
     specs: dict[str, BehaviorSpec]
-    demonstrations: dict[str, Demonstrations]
+    demonstrations: Mapping[str, Demonstrations]
 
     @property
     def program(self) -> Any:

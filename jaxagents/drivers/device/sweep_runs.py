@@ -91,7 +91,7 @@ class SweepRuns:
         sweep: SweepProgram,
         runs: list[SweepRun],
         states: dict[str, LearnerState],
-        demonstrations: dict[str, Demonstrations],
+        demonstrations: Mapping[str, Demonstrations],
         callbacks: Sequence[Callable[[SweepSummary], object]],
         stop: StopRequest,
     ) -> None:

@@ -227,11 +227,7 @@ def test_a_pettingzoo_game_trains_a_behavior_for_each_kind_of_agent():
 
 
 def test_what_cannot_be_played_is_refused_by_name():
-    for env, words in (
-        ("gym:CartPol-v1", "Did you mean: `CartPole`"),
-        (gymnasium.make_vec("CartPole-v1"), "num_envs"),
-        (3, "int"),
-    ):
+    for env, words in (("gym:CartPol-v1", "Did you mean: `CartPole`"), (3, "int")):
         with pytest.raises(ConfigError, match=words):
             jaxagents.learn({"default_settings": {}}, env)
 

@@ -4,7 +4,20 @@ import argparse
 import sys
 
 from jaxagents import train
-from jaxagents.commands import check, clone, evaluate, export, init, load_from_hf, player, push_to_hf, record, report
+from jaxagents.commands import (
+    check,
+    clone,
+    evaluate,
+    export,
+    init,
+    load_from_hf,
+    player,
+    push_to_hf,
+    record,
+    report,
+    tiers,
+    tune,
+)
 from jaxagents.commands.shell import command, import_safely, keep_compilations, load_plugins
 from jaxagents.version import __version__
 
@@ -14,6 +27,8 @@ _COMMANDS = {
     "report": report,
     "export": export,
     "evaluate": evaluate,
+    "tiers": tiers,
+    "tune": tune,
     "record": record,
     "clone": clone,
     "player": player,

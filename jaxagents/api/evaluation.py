@@ -1,9 +1,8 @@
 """Loading a trained policy, and measuring it."""
 
-import functools
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,7 @@ import numpy as np
 
 from jaxagents.algos.algorithm import Algorithm
 from jaxagents.algos.learning import LearnerState
-from jaxagents.config.flags import PLAYING_FLAGS
-from jaxagents.config.load import load_settings, with_seed
+from jaxagents.api.playing import algorithms_of, contender, stage_for
 from jaxagents.config.settings import RunSettings
 from jaxagents.env.adapters.base_env_source import BaseEnvSource
 from jaxagents.env.builtin import pictures
@@ -32,7 +30,6 @@ from jaxagents.runtime.atomic import write_atomically
 from jaxagents.training import sources
 from jaxagents.training.stored_algorithm import checkpoint_of
 
-REAL_TIME = {"time_scale": 1, "capture_frame_rate": 0, "target_frame_rate": 60}
 _MOST_FRAMES = 300
 
 
@@ -52,6 +49,10 @@ class Evaluation:
         """Student's 95% interval of the mean, as if the episodes were independent. With one episode it is NaN."""
         margin = margin_of_mean(self.returns) if len(self.returns) > 1 else math.nan
         return self.mean - float(margin), self.mean + float(margin)
+
+    def as_json(self) -> dict[str, Any]:
+        interval = self.interval if len(self.returns) > 1 else None
+        return {"behavior": self.behavior, "episodes": len(self.returns), "mean": self.mean, "interval": interval}
 
     def __repr__(self) -> str:
         low, high = self.interval
@@ -73,19 +74,16 @@ def load_policy(
     """
     if algorithm and Path(path).suffix.lower() == ".onnx":
         raise ConfigError(f"{path} is a model, which needs no algorithm. Leave that out, or load a checkpoint.")
-    algorithm_of = (lambda _: algorithm) if algorithm else _algorithms_of(path)
+    algorithm_of = (lambda _: algorithm) if algorithm else algorithms_of(path)
     return PolicyFiles(Path(path), deterministic=deterministic, seed=seed, algorithm_of=algorithm_of).only(behavior)
-
-
-def _algorithms_of(policy: Any) -> Callable[[str], Algorithm | None]:
-    """A `Run` from `learn` knows its own, even if their names have been registered anew."""
-    return getattr(policy, "_trained_with", {}).get
 
 
 def policy_from_state(algorithm: Algorithm, state: LearnerState, behavior: str = "Agent") -> JaxPolicy:
     """Returns the policy of a state from your own loop, which can be evaluated, saved and exported."""
     shapes = jax.eval_shape(algorithm.init, jax.random.PRNGKey(0)).policy
-    if jax.tree.map(np.shape, state.policy) != jax.tree.map(lambda leaf: leaf.shape, shapes):
+    parts: object = jax.tree.structure(state.policy)
+    same_shapes = jax.tree.map(np.shape, state.policy.params) == jax.tree.map(lambda leaf: leaf.shape, shapes.params)
+    if parts != jax.tree.structure(shapes) or not same_shapes:
         raise ConfigError("The state is not one of this algorithm's. From states under vmap, pick one run first.")
     if jnp.issubdtype(state.key.dtype, jax.dtypes.prng_key):
         state = state.replace(key=jax.random.key_data(state.key))
@@ -102,6 +100,7 @@ def evaluate(
     realtime: bool = False,
     gif: str | os.PathLike[str] | None = None,
     environment_parameters: Mapping[str, Any] | None = None,
+    same_env: bool = False,
     **flags: Any,
 ) -> Evaluation:
     """Plays the first `episodes` that begin. If it is stopped, the result is of those that have ended.
@@ -115,36 +114,27 @@ def evaluate(
         realtime: Runs Unity at its normal speed.
         gif: For a built-in task, where to write a film of one more episode.
         environment_parameters: Constants and samplers, as in a config.
+        same_env: Starts the build that the policy's run trained on, in the lessons in which it ended.
         **flags: Those of `learn` that concern the environment, such as `seed` or `no_graphics`.
     """
-    if not isinstance(policy, str | os.PathLike | TrainedPolicy):
-        raise ConfigError(f"evaluate takes a path, a Run or a loaded policy, not a {type(policy).__name__}.")
-    if unknown := sorted(set(flags) - set(PLAYING_FLAGS)):
-        raise ConfigError(f"evaluate has no option {unknown[0]!r}. Its flags are: {', '.join(PLAYING_FLAGS)}.")
-    env, flags = sources.settle_environment(env, flags)
-    config = {"environment_parameters": environment_parameters}
-    settings = with_seed(load_settings(config, (REAL_TIME if realtime else {}) | flags))
-    sources.check_parameters(settings, env)
-    if realtime and sources.in_process(settings, env):
-        logger.warning("realtime has no effect: only a build or the Editor is told its speed.")
-    sources.mention_unused(settings, env, set(flags))
-    named = policy if isinstance(policy, TrainedPolicy) else Path(policy)
-    load = functools.partial(
-        PolicyFiles,
-        named,
-        deterministic=deterministic,
-        seed=settings.env_settings.seed,
-        algorithm_of=_algorithms_of(policy),
+    load = contender(policy, deterministic=deterministic).load
+    stage = stage_for(
+        policy, env, same_env=same_env, realtime=realtime, environment_parameters=environment_parameters, **flags
     )
-    files = load()
-    filmed = gif and _task_to_film(settings, env, Path(gif))
-    runner = EpisodeRunner(files, behavior, episodes, keep_observations=False)
-    with sources.open_source(settings, env, set(flags), logs=None) as source:
+    settings = stage.settings
+    filmed = gif and _task_to_film(settings, stage.env, Path(gif))
+    runner = EpisodeRunner(load(settings.env_settings.seed), behavior, episodes, keep_observations=False)
+    with stage.open() as source:
         runner.play(source, settings)
+    if runner.plays_itself:
+        logger.info(
+            f"All teams of {runner.behavior} play this one model, so its return says little of its skill. To learn "
+            "whether it beats another, add --against."
+        )
     recording = runner.recording()
     evaluation = Evaluation(runner.behavior or "", recording.returns) if recording and len(recording.returns) else None
     if evaluation and gif and filmed and not runner.stop.terminated:
-        runner = EpisodeRunner(load(), behavior, 1, keep_observations=False)
+        runner = EpisodeRunner(load(settings.env_settings.seed), behavior, 1, keep_observations=False)
         _film(filmed, runner, settings, Path(gif))
     if runner.stop.terminated:
         logger.info(evaluation or "It was stopped before any episode had ended.")

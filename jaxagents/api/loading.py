@@ -6,17 +6,16 @@ from typing import Any
 
 from jaxagents.algos.algorithm import Algorithm
 from jaxagents.api.evaluation import Evaluation, evaluate
+from jaxagents.api.playing import as_it_ended
 from jaxagents.api.results import Run
-from jaxagents.api.training import evaluation_options, resume_folder
+from jaxagents.api.training import resume_folder
 from jaxagents.config.load import load_settings
 from jaxagents.log import silenced
-from jaxagents.report.stored_run import StoredRun, read_run
+from jaxagents.report.stored_run import read_run
 from jaxagents.results import configuration
 from jaxagents.results.checkpoint import Checkpoint
 from jaxagents.results.folder import RunFolder
-from jaxagents.results.notes import LESSONS
 from jaxagents.training.assemble import assemble
-from jaxagents.training.curriculum import Curriculum
 from jaxagents.training.entries import entry_for
 
 
@@ -34,13 +33,13 @@ def load_run(folder: str | os.PathLike[str], env: Any = None) -> Run:
 
     def play(run: Run, **options: Any) -> Evaluation:
         scene = options.pop("env", env)
-        if scene is None:
+        if scene is None and not options.get("same_env"):
             with silenced():
                 saved = configuration.saved_config(place, env_given=False)
                 scene = load_settings(
                     {"env_settings": saved.child("env_settings")} if saved else {}
                 ).env_settings.env_path
-        return evaluate(run, scene, **{**_as_it_ended(stored), **options})
+        return evaluate(run, scene, **{**as_it_ended(path, stored.settings), **options})
 
     def algorithm(name: str) -> Algorithm:
         spec = Checkpoint.read(RunFolder(path).latest(name), arrays=False).actor.spec
@@ -61,15 +60,3 @@ def load_run(folder: str | os.PathLike[str], env: Any = None) -> Run:
         _resume=lambda more: resume_folder(env, place, list(stored.steps), more),
         _evaluate=play,
     )
-
-
-def _as_it_ended(stored: StoredRun) -> dict[str, Any]:
-    """Returns the options of an evaluation. Without a checkpoint of ours, a run plays its first lessons."""
-    folder = RunFolder(stored.path)
-    checkpoints = [path for name in stored.steps if (path := folder.latest(name)).is_file()]
-    lessons = [Checkpoint.read(path, arrays=False).notes.get(LESSONS, {}) for path in checkpoints]
-    config = {key: stored.settings.get(key) for key in ("environment_parameters", "env_settings")}
-    with silenced():
-        # The behaviors' own entries may name a plugin's trainer. These defaults allow any lesson's criteria.
-        settings = load_settings(config | {"default_settings": {"self_play": {}}})
-        return evaluation_options(settings, Curriculum(settings, lessons, announce=False))

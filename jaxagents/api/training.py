@@ -8,7 +8,8 @@ from typing import Any
 
 import jax
 
-from jaxagents.api.evaluation import REAL_TIME, Evaluation, evaluate
+from jaxagents.api.evaluation import Evaluation, evaluate
+from jaxagents.api.playing import REAL_TIME, evaluation_options
 from jaxagents.api.results import Run
 from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.config.flags import PLAYING_FLAGS
@@ -28,7 +29,6 @@ from jaxagents.results.run_log import RunLog
 from jaxagents.runtime import devices
 from jaxagents.runtime.cluster import Cluster, join
 from jaxagents.training import sources
-from jaxagents.training.curriculum import Curriculum
 from jaxagents.training.entries import entry_for
 from jaxagents.training.preflight import require_demonstrations
 from jaxagents.training.session import Session
@@ -66,12 +66,6 @@ def resume_folder(env: Any, flags: dict[str, Any], behaviors: list[str], more: i
         entries = {name: entry_for(name, behaviors, settings) for name in behaviors}
         saved = _saved_steps(run_folder(settings.checkpoint_settings), entries)
         return _train(_continued(settings, entries, saved, more), env, flags, [], log)
-
-
-def evaluation_options(settings: RunSettings, curriculum: Curriculum) -> dict[str, Any]:
-    """Returns what makes `evaluate` play the present lessons, in other episodes than training began with."""
-    samplers = {name: sampler.model_dump() for name, sampler in curriculum.samplers.items()}
-    return {"environment_parameters": samplers, "seed": (settings.env_settings.seed + 1000) % (1 << 31)}
 
 
 def _saved_steps(folder: RunFolder, behaviors: Iterable[str]) -> dict[str, int]:
@@ -148,6 +142,7 @@ def _result(session: Session, env: Given, typed: dict[str, Any], callbacks: list
         usual = RunSettings().env_settings.model_dump() | RunSettings().engine_settings.model_dump()
         flags = {key: given[key] for key in PLAYING_FLAGS if key in typed or given[key] != usual[key]}
         flags = {key: value for key, value in flags.items() if not (options.get("realtime") and key in REAL_TIME)}
+        options.pop("same_env", None)  # It plays there in any case.
         return evaluate(run, **{"env": env, **flags, **as_it_ended, **options})
 
     algorithms = {name: behavior.algorithm for name, behavior in session.behaviors.items()}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from jaxagents.commands import looking
 from jaxagents.config.faults import load_or_list_faults
-from jaxagents.config.flags import FLAGS, PLUGIN_HELP
+from jaxagents.config.flags import FLAGS, PLUGIN_HELP, add_override_flags
 from jaxagents.config.load import load_settings, with_seed
 from jaxagents.config.settings import RunSettings
 from jaxagents.errors import ConfigError, DemonstrationError, JaxAgentsError
@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--auto", action="store_true", help="Judges the config as training with --auto would use it.")
     parser.add_argument("--json", action="store_true", help="Prints the findings as JSON, and all else as errors are.")
     parser.add_argument("--plugin", action="append", help=PLUGIN_HELP)
+    add_override_flags(parser)
     looking.add_scene_arguments(parser)
 
 
@@ -55,6 +56,7 @@ def _check(args: argparse.Namespace) -> Outcome:
     _refuse_idle_options(args, kind, plays)
     if args.auto:
         flags["auto"] = True
+    flags |= {key: getattr(args, key) for key in ("set", "max_steps") if key in args}
     if kind == "recordings":
         _check_recordings(args.file, flags)
         return Outcome([], fails=False)
@@ -86,8 +88,10 @@ def _refuse_idle_options(args: argparse.Namespace, kind: str, plays: bool) -> No
         raise JaxAgentsError("Give a file or a run's folder to check, or a scene to play with --env or --editor.")
     if args.resolved and (kind != "config" or plays or args.json):
         raise JaxAgentsError("--resolved is for configs alone, not for models, recordings, runs, scenes or --json.")
-    if args.auto and kind != "config":
-        raise JaxAgentsError("--auto is for configs and scenes, not for models, recordings or runs.")
+    for key in ("auto", "set", "max_steps"):
+        if getattr(args, key, None) and kind != "config":
+            flag = f"--{key.replace('_', '-')}"
+            raise JaxAgentsError(f"{flag} is for configs and scenes, not for models, recordings or runs.")
     if kind == "recordings" and (plays or args.json):
         raise JaxAgentsError("Recordings are checked alone, so leave out --env, --editor and --json.")
     if args.steps and (kind == "model" or not plays):
@@ -204,14 +208,17 @@ def _compare_model(path: Path, flags: dict[str, Any]) -> Outcome:
 
 def _check_model(path: Path) -> None:
     from jaxagents.export.check import check_model
+    from jaxagents.export.cost import cost_of
 
-    flaws = check_model(path.read_bytes())
+    data = path.read_bytes()
+    flaws = check_model(data)
     for flaw in flaws:
         if not flaw.fatal:
             logger.warning(f"{path}: {flaw.text}")
     if faults := [flaw.text for flaw in flaws if flaw.fatal]:
         raise JaxAgentsError(f"{path} will not work in Unity. {' '.join(faults)}")
     print(f"{path} meets Unity's rules for loading a model.")
+    print(cost_of(data))
 
 
 def _check_recordings(path: Path, flags: dict[str, str]) -> None:

@@ -8,7 +8,7 @@ from jaxagents.commands.shell import ranged
 from jaxagents.config.flags import PLAYING_FLAGS, add_flag
 from jaxagents.errors import JaxAgentsError
 from jaxagents.findings.finding import Finding, warnings_among
-from jaxagents.findings.wording import counted
+from jaxagents.wording import counted
 
 if TYPE_CHECKING:
     from jaxagents.drivers.host.inspection import Inspected

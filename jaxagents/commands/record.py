@@ -9,7 +9,6 @@ from jaxagents.errors import JaxAgentsError
 
 
 def add_playing_arguments(parser: argparse.ArgumentParser, episodes: int) -> None:
-    parser.add_argument("policy", type=Path, help="A run's folder, a checkpoint, or an .onnx model.")
     parser.add_argument("--episodes", type=ranged(int, 1), default=episodes, help="How many. Default: %(default)s.")
     parser.add_argument("--behavior", help="Which to follow, if the scene has several. 'Name?team=1' follows a team.")
     parser.add_argument("--deterministic", action="store_true", help="Acts without sampling.")
@@ -19,6 +18,7 @@ def add_playing_arguments(parser: argparse.ArgumentParser, episodes: int) -> Non
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("policy", type=Path, help="A run's folder, a checkpoint, or an .onnx model.")
     add_playing_arguments(parser, episodes=20)
     parser.add_argument("-o", "--output", type=Path, required=True, help="The .demo file to write.")
     parser.add_argument("--force", action="store_true", help="Replaces the output if it exists.")

@@ -278,6 +278,8 @@ class BehaviorSettings(Section):
         default_factory=lambda: {"extrinsic": RewardSignal()}
     )
     init_path: Text | None = None
+    inserted_values: dict[str, list[CountOrZero]] | None = None
+    removed_values: dict[str, list[CountOrZero]] | None = None
     keep_checkpoints: Integer = 5
     even_checkpoints: bool = False
     checkpoint_interval: Count = 500000
@@ -295,6 +297,12 @@ class BehaviorSettings(Section):
         if "framework" in block:
             block.warn("framework", "is deprecated and has no effect.")
             del block["framework"]
+        for key in ("inserted_values", "removed_values"):
+            if (sensors := block.get(key)) is None:
+                continue
+            if not isinstance(sensors, Block):
+                raise block.error(key, "needs a sensor's name and its positions, as in {VectorSensor: [3, 4]}.")
+            block[key] = {name: each if isinstance(each, list) else [each] for name, each in sensors.items()}
         cls.prepare_trainer(block)
         if "reward_signals" in block:
             signals = block.child("reward_signals")

@@ -1,6 +1,7 @@
 """ML-Agents' command line, derived from the settings."""
 
 import argparse
+import json
 import shlex
 import subprocess
 import sys
@@ -29,6 +30,7 @@ _SECTIONS = {
     "": {"debug": RunSettings.model_fields["debug"]},
 }
 PLUGIN_HELP = "A .py file or a module that registers your own trainers, signals or callbacks. Can be repeated."
+OF_BEHAVIORS = "auto", "deterministic", "max_steps", "set"  # The flags that change the behaviors' entries.
 _SPELLINGS = {
     "env_path": ("--env",),
     "load_model": ("--load",),
@@ -50,6 +52,14 @@ FLAGS = {
 }
 # Those that matter when a trained policy only plays.
 PLAYING_FLAGS = [key for key in (*EnvSettings.model_fields, *EngineSettings.model_fields) if "restarts" not in key]
+TUNING_FLAGS = [
+    *EnvSettings.model_fields,
+    *EngineSettings.model_fields,
+    "run_id",
+    "results_dir",
+    "initialize_from",
+    "device",
+]
 
 
 def add_flag(parser: Any, key: str) -> None:
@@ -65,12 +75,27 @@ def add_flag(parser: Any, key: str) -> None:
     parser.add_argument(*spellings, dest=key, **options)
 
 
+def add_override_flags(parser: argparse.ArgumentParser) -> None:
+    """Adds `--set` and `--max-steps`, whose keys are in the result only if they are typed."""
+    parser.add_argument(
+        "--set",
+        action="append",
+        metavar="KEY=VALUE",
+        default=argparse.SUPPRESS,
+        help="Overrides a setting, as in hyperparameters.learning_rate=1e-3. Can be repeated.",
+    )
+    parser.add_argument("--max-steps", metavar="N", default=argparse.SUPPRESS, help="Sets every behavior's max_steps.")
+
+
 def command_line(flags: Mapping[str, Any]) -> str:
     """What `parse_flags` would read as these, quoted for this system's shell."""
     words = ["python", "-m", "jaxagents.train", *([str(flags["config"])] if flags.get("config") else [])]
     for key in sorted(flags.keys() - {"config"}, key=lambda key: (key == "env_args", key)):
-        flag, value = FLAGS[key].spellings[0] if key in FLAGS else f"--{key}", flags[key]
-        if isinstance(value, bool):
+        flag, value = FLAGS[key].spellings[0] if key in FLAGS else f"--{key.replace('_', '-')}", flags[key]
+        if key == "set":
+            typed = [f"{name}={json.dumps(value[name])}" for name in value] if isinstance(value, Mapping) else value
+            words += [word for each in ([typed] if isinstance(typed, str) else typed) for word in (flag, each)]
+        elif isinstance(value, bool):
             words += [flag] * value
         else:
             words += [flag, *map(str, value if isinstance(value, list | tuple) else [value])]
@@ -89,6 +114,7 @@ def parse_flags(argv: list[str] | None, prog: str) -> dict[str, Any]:
     parser.add_argument("--auto", action="store_true", help="Chooses each behavior's trainer and its settings.")
     parser.add_argument("--deterministic", action="store_true", help="Acts without sampling, in every behavior.")
     parser.add_argument("--plugin", action="append", help=PLUGIN_HELP)
+    add_override_flags(parser)
     groups = {section: parser.add_argument_group(section) if section else parser for section in _SECTIONS}
     for key, flag in FLAGS.items():
         add_flag(groups[flag.section], key)
@@ -96,9 +122,10 @@ def parse_flags(argv: list[str] | None, prog: str) -> dict[str, Any]:
         parser.add_argument(f"--{framework}", action="store_true", help=argparse.SUPPRESS)
     known, unknown = parser.parse_known_args(argv)
     if unknown:
-        spellings = ["--auto", *(name for flag in FLAGS.values() for name in flag.spellings)]
+        spellings = ["--auto", "--set", "--max-steps", *(name for flag in FLAGS.values() for name in flag.spellings)]
         fix = suggestion(unknown[0].partition("=")[0], spellings)
-        parser.error(f"unrecognized arguments: {' '.join(unknown)}.{fix or ' Behaviors are set up in the YAML file.'}")
+        fix = fix or " Behaviors are set up in the YAML file, or by --set."
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}.{fix}")
     flags = vars(known)
     for framework in ("torch", "tensorflow"):
         if flags.pop(framework, False):

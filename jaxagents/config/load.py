@@ -1,14 +1,17 @@
 """From a config and flags to the settings of a run."""
 
+import copy
 import os
 import random
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from jaxagents.config import overrides
+from jaxagents.config.auto import given_values
 from jaxagents.config.behavior import AUTO, TRAINERS, BehaviorSettings
 from jaxagents.config.block import Block, suggestion
-from jaxagents.config.flags import FLAGS
+from jaxagents.config.flags import FLAGS, OF_BEHAVIORS
 from jaxagents.config.settings import RunSettings
 from jaxagents.config.yaml_file import read_yaml
 from jaxagents.errors import ConfigError
@@ -23,8 +26,19 @@ def builtin_config(task: str) -> Path:
     return (package if (package / "configs").is_dir() else package.parent) / "configs" / f"{task}.yaml"
 
 
+def read_config(config: Config) -> Block:
+    """Returns what a config says, unchecked, as a copy that may be changed."""
+    if isinstance(config, RunSettings):
+        config = config.model_dump() | ({"tune": given_values(config.tune)} if config.tune else {})
+    if config is None or isinstance(config, Mapping):
+        return copy.deepcopy(Block.of(config or {}))
+    if Path(config).suffix.lower() in (".demo", ".onnx", ".safetensors"):
+        raise ConfigError(f"{config} is not a YAML config. Check the order of the arguments.")
+    return read_yaml(Path(config))
+
+
 def load_settings(config: Config, flags: Mapping[str, Any] | None = None) -> RunSettings:
-    """Resolves a file or mapping, under `flags`: settings by their YAML keys, `auto` and `deterministic`."""
+    """Resolves a config under `flags`: settings by their YAML keys, `auto`, `deterministic`, `max_steps` and `set`."""
     flags = dict(flags or {})
     auto = flags.pop("auto", False)
     if config is None:
@@ -34,16 +48,17 @@ def load_settings(config: Config, flags: Mapping[str, Any] | None = None) -> Run
                 "probably learn in fewer steps, and 'jaxagents init' writes a config that suits the scene."
             )
         config = {"default_settings": {}}
-    config = config.model_dump() if isinstance(config, RunSettings) else config
-    if not isinstance(config, Mapping) and Path(config).suffix.lower() in (".demo", ".onnx", ".safetensors"):
-        raise ConfigError(f"{config} is not a YAML config. Check the order of the arguments.")
-    block = Block.of(config) if isinstance(config, Mapping) else read_yaml(Path(config))
+    block = read_config(config)
     if auto:
         _make_all_auto(block)
+    if (max_steps := flags.pop("max_steps", None)) is not None:
+        overrides.apply(block, "max_steps", max_steps, "--max-steps")
+    for key, value in overrides.as_mapping(flags.pop("set", None)).items():
+        overrides.apply(block, key, value, "--set")
     deterministic = flags.pop("deterministic", False)
     for key, value in flags.items():
         if key not in FLAGS:
-            fix = suggestion(key, [*FLAGS, "auto", "deterministic"]) or " A behavior's settings belong in the config."
+            fix = suggestion(key, [*FLAGS, *OF_BEHAVIORS]) or " A behavior's settings belong in the config, or in set."
             raise ConfigError(f"There is no flag {key!r}.{fix}")
         section, spellings, _ = FLAGS[key]
         target = block

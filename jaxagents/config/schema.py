@@ -8,6 +8,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from jaxagents.config.behavior import AUTO, OUR_TRAINERS, SIGNALS
 from jaxagents.config.parameters import SAMPLERS
+from jaxagents.config.search import Range
 from jaxagents.config.settings import RunSettings
 
 PATH = Path(__file__).with_name("schema.json")
@@ -50,6 +51,9 @@ def schema() -> dict[str, Any]:
         "type": ["object", "null"],
         "additionalProperties": {"anyOf": [*value, {"$ref": "#/$defs/Parameter"}]},
     }
+    dimension = {"anyOf": [{"type": "array", "minItems": 1}, _reference(Range), {"$ref": "#/$defs/Space"}]}
+    definitions["Space"] = {"type": "object", "additionalProperties": dimension}
+    root["properties"]["tune"] = {"$ref": "#/$defs/Space"}
     for unused in ("Hyperparameters", "SamplerParameters"):
         del definitions[unused]
     header = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "A config of jaxagents"}

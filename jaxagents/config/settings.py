@@ -10,6 +10,7 @@ from jaxagents.config.auto import AutoSettings, given_values, read_behavior
 from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.config.block import Block
 from jaxagents.config.parameters import Parameter, read_parameter
+from jaxagents.config.search import Space, read_space
 from jaxagents.config.section import Count, CountOrZero, Integer, Rate, Section, Text
 
 Int32 = Annotated[Integer, Field(ge=-1, lt=1 << 31)]
@@ -105,6 +106,7 @@ class RunSettings(Section):
     checkpoint_settings: CheckpointSettings = Field(default_factory=CheckpointSettings)
     torch_settings: TorchSettings = Field(default_factory=TorchSettings)
     scale_settings: ScaleSettings = Field(default_factory=ScaleSettings)
+    tune: Space | None = Field(None, exclude=True)  # A run does not record it, since only `tune` reads it.
     debug: bool = _flag(False, "Prints the resolved settings, the players' output, and tracebacks.")
 
     @classmethod
@@ -120,6 +122,8 @@ class RunSettings(Section):
             if "?team=" in name:
                 behaviors.warn(name, "matches no behavior: leave out '?team=', since all teams share one entry.")
             block["behaviors"][name] = read_behavior(entry, defaults, written)
+        if block.get("tune") is not None:
+            block["tune"] = read_space(block.child("tune"))
         if block.get("environment_parameters") is not None:
             parameters = block.child("environment_parameters")
             block["environment_parameters"] = {

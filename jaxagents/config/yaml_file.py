@@ -42,6 +42,16 @@ def read_yaml(path: Path) -> Block:
     return _Reader(path).convert(root, "", f"{path}:1", depth=0)
 
 
+def read_value(text: str, place: str) -> Any:
+    """Reads a value from the command line. It stays as it is typed, unless it is null, quoted or in brackets."""
+    if text not in ("null", "~") and not text.startswith(("[", "{", "'", '"')):
+        return text
+    try:
+        return _Reader(place).convert(YAML(typ="safe", pure=True).compose(text), "", place, depth=0)
+    except (YAMLError, RecursionError):
+        raise ConfigError(f"{place}: {shorten(text)} is not valid YAML. Check its brackets and quotes.") from None
+
+
 def dump_yaml(data: Any) -> str:
     """YAML that ML-Agents' 1.1 parser reads the same way as a 1.2 parser."""
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
@@ -73,8 +83,10 @@ def _explain_syntax(path: Path, error: MarkedYAMLError, data: bytes) -> str:
 class _Reader:
     """Expands aliases and merge keys, within the limits."""
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._values = path, 0
+    def __init__(self, path: Path | str) -> None:
+        """A file's places have line numbers. Those of a flag, which is given as text, have none."""
+        self._path = path
+        self._values = 0
 
     def convert(self, node: Any, path: str, place: str, depth: int) -> Any:
         self._values += 1
@@ -117,4 +129,4 @@ class _Reader:
         return block
 
     def _place(self, node: Any) -> str:
-        return f"{self._path}:{node.start_mark.line + 1}"
+        return self._path if isinstance(self._path, str) else f"{self._path}:{node.start_mark.line + 1}"

@@ -46,12 +46,10 @@ def check_model(data: bytes) -> list[Flaw]:
         model = onnx.ModelProto()
     if not model.graph.node:
         return [Flaw(True, "This is not an ONNX model, or it is cut off. Export or copy it again.")]
-    weights = {weight.name for weight in model.graph.initializer}
-    inputs = [tensor for tensor in model.graph.input if tensor.name not in weights]
-    flaws = list(dict.fromkeys([*_check_graph(model), *_check_input_types(inputs)]))
+    flaws = list(dict.fromkeys([*_check_graph(model), *_check_input_types(_inputs(model))]))
     if any(flaw.fatal for flaw in flaws):
         return flaws
-    zeros = {tensor.name: np.zeros(_shape(tensor), np.float32) for tensor in inputs}
+    zeros = zero_inputs(model)
     try:
         outputs = run_session(open_session(data), zeros)
     except Exception as error:  # onnxruntime's errors share no narrower base.
@@ -71,6 +69,16 @@ def open_session(data: bytes, seed: int = 0) -> Any:
 
 def run_session(session: Any, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     return dict(zip([output.name for output in session.get_outputs()], session.run(None, inputs), strict=True))
+
+
+def zero_inputs(model: onnx.ModelProto) -> dict[str, np.ndarray]:
+    """Returns those of one agent."""
+    return {tensor.name: np.zeros(_shape(tensor), np.float32) for tensor in _inputs(model)}
+
+
+def _inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    weights = {weight.name for weight in model.graph.initializer}
+    return [tensor for tensor in model.graph.input if tensor.name not in weights]
 
 
 def _shape(tensor: onnx.ValueInfoProto) -> list[int]:

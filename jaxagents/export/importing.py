@@ -1,8 +1,8 @@
 """From a model that ML-Agents exported back to a policy."""
 
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import flax.traverse_util
 import jax
@@ -14,14 +14,19 @@ from onnx import numpy_helper
 from jaxagents.errors import ConfigError
 from jaxagents.export.model import MODEL_VERSION
 from jaxagents.nets.actor import Actor, Policy, init_policy
+from jaxagents.nets.architecture import Architecture
 from jaxagents.nets.branches import join_shared_layer, split_shared_layer
 from jaxagents.nets.memory import GATES
 from jaxagents.nets.normalizer import Moments
+from jaxagents.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 # A model does not say how many steps its normaliser has seen. Were it few, the first buffer would move every input.
 NORMALIZER_COUNT = 1e6
+_BODY = r"_body_endoder|linear_encoder"  # The names of the hidden layers, in ML-Agents' spelling.
 _ONNX_GATES = ("input", "output", "forget", "cell")
 _SAME_SETTINGS = "Use the network_settings of the run that made it, from its configuration.yaml."
+
+SensorPairing: TypeAlias = Callable[[Sequence[ObservationSpec], Sequence[ObservationSpec]], dict[int, int]]
 
 
 class _Layer(NamedTuple):
@@ -58,6 +63,14 @@ class _Model:
                 layers.append(_Layer(node.input[1].removesuffix(".weight"), {"kernel": kernel, "bias": bias}))
         return layers
 
+    def sensor_shapes(self) -> list[tuple[int, ...]]:
+        inputs = {each.name: each.type.tensor_type.shape.dim[1:] for each in self.proto.graph.input}
+        return [tuple(dim.dim_value for dim in inputs[f"obs_{i}"]) for i in range(len(inputs)) if f"obs_{i}" in inputs]
+
+    def actions(self) -> ActionSpec:
+        size = sum(len(layer.weights["bias"]) for layer in self.layers(r"_distribution\.mu\."))
+        return ActionSpec(size, tuple(len(layer.weights["bias"]) for layer in self.layers(r"\.branches\.")))
+
     def moments(self, sensor: int) -> Moments | None:
         """The graph computes (obs - mean) / deviation."""
         for centering in (node for node in self.nodes if node.op_type == "Sub" and node.input[0] == f"obs_{sensor}"):
@@ -80,52 +93,57 @@ class _Model:
         return layers
 
 
-def from_onnx(data: bytes, actor: Actor) -> Policy:
-    """The policy with which `actor` computes what the model does. Raises `ConfigError`, with a clause, if none does."""
+def from_onnx(data: bytes, like: Actor, pair: SensorPairing) -> tuple[Actor, Policy]:
+    """Returns the actor and the policy that compute what the model does. Raises `ConfigError`, with a clause.
+
+    A model does not name its image encoder or its goals. Those are taken from `like`, for whose sensors `pair` finds
+    the model's.
+    """
     try:
         model = _Model(data)
-        for fault in _faults(model, actor):
+        for fault in _faults(model):
             raise ConfigError(fault)
+        actor = _actor(model, like, pair)
         shapes = jax.eval_shape(lambda: init_policy(actor, jax.random.PRNGKey(0)))
         params = _params(model, actor, shapes.params)
         sensors = tuple(map(model.moments, range(len(actor.spec.observation_specs))))
-    except (KeyError, IndexError, TypeError, ValueError) as error:
+    except (KeyError, IndexError, TypeError, ValueError, ZeroDivisionError) as error:
         raise ConfigError(f"its graph is not laid out as ML-Agents exports it ({error!r}).") from None
-    if list(map(bool, sensors)) != list(map(bool, shapes.normalizer.sensors)):
-        raise ConfigError(f"it was trained with 'normalize: {str(any(sensors)).lower()}'. Set that.")
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((params, sensors))):
         raise ConfigError("its weights hold NaN or infinity. Use an earlier model of that run.")
-    return Policy(params, shapes.normalizer.replace(sensors=sensors))
+    return actor, Policy(params, shapes.normalizer.replace(sensors=sensors))
 
 
-def _faults(model: _Model, actor: Actor) -> Iterator[str]:
-    architecture, actions = actor.architecture, actor.spec.action_spec
+def _actor(model: _Model, like: Actor, pair: SensorPairing) -> Actor:
+    present = like.spec.observation_specs
+    pictures = {sensor.shape[1:] for sensor in present}
+    # Before ML-Agents 1.0, an image's channels came last.
+    shapes = [
+        (shape[2], *shape[:2]) if len(shape) == 3 and shape[1:] not in pictures and shape[:2] in pictures else shape
+        for shape in model.sensor_shapes()
+    ]
+    sensors = [ObservationSpec(shape) for shape in shapes]
+    for new, old in pair(sensors, present).items():
+        sensors[old] = ObservationSpec(shapes[old], observation_type=present[new].observation_type)
+    widths = [len(layer.weights["bias"]) for layer in model.layers(_BODY)]
+    has_hypernetwork = bool(model.layers(r"\.hypernet\."))
+    architecture = Architecture(
+        widths=tuple(widths[:-2] if has_hypernetwork else widths),  # That is three layers in the place of one.
+        normalize=any(map(model.moments, range(len(sensors)))),
+        image_encoder=like.architecture.image_encoder,
+        goal_hypernetwork=has_hypernetwork,
+        memory_size=int(model.weights["memory_size"].sum()),
+    )
+    return Actor(BehaviorSpec(sensors, model.actions()), architecture, bool(model.layers(r"\.log_sigma\.")))
+
+
+def _faults(model: _Model) -> Iterator[str]:
     if model.proto.producer_name == "jaxagents":
         yield "jaxagents exported it. Use the .safetensors checkpoint that its run wrote with it."
     if np.ravel(model.weights.get("version_number", [])).tolist() != [MODEL_VERSION]:
         yield f"its version_number is not {MODEL_VERSION}. Older exports, some from 2021, have 2 and cannot be read."
     if model.named(r"\.rsa\."):
         yield "it has attention over a buffer sensor, which cannot be imported."
-    inputs = {each.name: each.type.tensor_type.shape.dim[1:] for each in model.proto.graph.input}
-    sensors = [tuple(dim.dim_value for dim in inputs[f"obs_{i}"]) for i in range(len(inputs)) if f"obs_{i}" in inputs]
-    needed = [sensor.shape for sensor in actor.spec.observation_specs]
-    if len(sensors) != len(needed) or any(a not in (b, b[1:] + b[:1]) for a, b in zip(sensors, needed, strict=True)):
-        yield f"its sensors are {sensors}, and the behavior's {needed}. Use a model of this scene."
-    size = sum(len(layer.weights["bias"]) for layer in model.layers(r"_distribution\.mu\."))
-    branches = tuple(len(layer.weights["bias"]) for layer in model.layers(r"\.branches\."))
-    if (size, branches) != (actions.continuous_size, actions.discrete_branches):
-        yield f"its actions are (Continuous: {size}, Discrete: {branches}), and the behavior's ({actions})."
-    if size and bool(model.layers(r"\.log_sigma\.")) != actor.squashed:
-        yield f"its continuous actions need trainer_type {'ppo or poca' if actor.squashed else 'sac'}. Set that."
-    if (memory := int(model.weights["memory_size"].sum())) != architecture.memory_size:
-        yield f"its memory_size is {memory}, and the config's {architecture.memory_size}. {_SAME_SETTINGS}"
-    for setting in ("rms_norm", "layer_norm", "residual_blocks", "critic_only_sensors"):
-        if getattr(architecture, setting):
-            yield f"ML-Agents' networks have no {setting}, and this one does. {_SAME_SETTINGS}"
-    if memory and (architecture.memory_cell != "lstm" or architecture.own_cell):
-        yield f"its memory is an LSTM, and this network's is not. {_SAME_SETTINGS}"
-    if architecture.activation != "swish" or architecture.encoder or architecture.actor_body:
-        yield "ML-Agents' networks have the activation swish and their own encoders, and this one does not."
 
 
 def _params(model: _Model, actor: Actor, shapes: Any) -> Any:
@@ -151,7 +169,7 @@ def _arrays(model: _Model, actor: Actor, needed: dict[str, Any]) -> Iterator[tup
         for i in range(len(actor.spec.observation_specs))
     ]
     groups += [
-        (paths("body", "mlp", "hyper/mlp", "hyper/generator"), model.layers(r"_body_endoder|linear_encoder")),
+        (paths("body", "mlp", "hyper/mlp", "hyper/generator"), model.layers(_BODY)),
         (paths("body", "lstm"), model.lstm()),
         (paths("head", "mean", "spread"), model.layers(r"\.mu\.") + model.layers(r"\.log_sigma\.")),
         (paths("head", "branches"), model.layers(r"\.branches\.")),

@@ -6,7 +6,7 @@ from jaxagents.findings.case import PATIENT_STEPS, Case
 from jaxagents.findings.dependence import CONCLUSIVE_STEPS
 from jaxagents.findings.evidence import INSTANT
 from jaxagents.findings.finding import Finding, warning_if
-from jaxagents.findings.wording import counted
+from jaxagents.wording import counted
 
 _FEWEST_EPISODES = 100
 _NEARLY_ALL = 0.95

@@ -6,7 +6,7 @@ from jaxagents.algos.proximal import CLIP_FRACTION, KL, explained_variance_tag
 from jaxagents.findings.case import PERIODS, UNFOUND_REWARD, Case
 from jaxagents.findings.finding import Finding, warning_if
 from jaxagents.findings.progress import Period
-from jaxagents.findings.wording import number
+from jaxagents.wording import number
 
 _LARGE_KL = 0.5  # Sound runs with discrete actions reach 0.2.
 _MOSTLY_CLIPPED = 0.5

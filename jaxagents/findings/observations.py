@@ -9,8 +9,8 @@ from jaxagents.findings.case import FEWEST_STEPS, Case
 from jaxagents.findings.evidence import OUTLIER_RATIO, SensorEvidence
 from jaxagents.findings.finding import Finding, warning_if
 from jaxagents.findings.transitions import FINGERPRINT, PEAK, has_values
-from jaxagents.findings.wording import number, values_of
 from jaxagents.specs import ObservationType
+from jaxagents.wording import number, values_of
 
 STEPS_FOR_CONSTANT = 4000
 _FEWEST_EPISODES_FOR_CONSTANT = 20  # A target's position may change only from one episode to the next.

@@ -11,8 +11,8 @@ import numpy as np
 
 from jaxagents.findings.evidence import Evidence, Range, SensorEvidence
 from jaxagents.findings.transitions import FINGERPRINT, PEAK, has_values
-from jaxagents.findings.wording import counted, number
 from jaxagents.results.versioned import read_versioned
+from jaxagents.wording import counted, number
 
 FORMAT_VERSION = 1
 ACTION_BINS = 10  # From -1 to 1.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from jaxagents.findings.case import FEWEST_STEPS, PATIENT_STEPS, PERIODS, UNFOUND_REWARD, Case
 from jaxagents.findings.finding import Finding, warning_if
-from jaxagents.findings.wording import counted, number
+from jaxagents.wording import counted, number
 
 _ENOUGH_STEPS = 100_000  # After so many, it no longer matters how few episodes they held.
 _FEWEST_EPISODES = 30

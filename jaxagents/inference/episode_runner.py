@@ -1,13 +1,14 @@
 """Playing trained policies, and recording what one behavior does."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from jaxagents.config.block import suggestion
 from jaxagents.config.settings import RunSettings
 from jaxagents.env.recording import Recording
-from jaxagents.env.source import Report, Source, require_finite, split_team
+from jaxagents.env.source import Report, Source, split_team
 from jaxagents.errors import JaxAgentsError
+from jaxagents.inference.lineup import Lineup, agent_keys
 from jaxagents.inference.policy_files import PolicyFiles
 from jaxagents.inference.recorder import Recorder
 from jaxagents.inference.stepping import Stepper
@@ -32,7 +33,7 @@ class EpisodeRunner:
         self.behavior = behavior
         self._episodes = episodes
         self._keep_observations = keep_observations
-        self._players: dict[str, TrainedPolicy | None] = {}
+        self._lineup = Lineup(self._policy_for)
         self._recorder: Recorder | None = None
         self._first_met = 0.0
         self._has_had_enough = False
@@ -45,7 +46,7 @@ class EpisodeRunner:
 
         def is_over() -> bool:
             self._require_behavior(source, settings.env_settings.timeout_wait)
-            return self._has_had_enough or bool(self._recorder and self._recorder.full)
+            return self._has_had_enough or self.is_complete
 
         def act(report: Report) -> dict[str, ActionTuple]:
             actions = self._act(source, report)
@@ -58,6 +59,16 @@ class EpisodeRunner:
     @property
     def has_played(self) -> bool:
         return self._recorder is not None
+
+    @property
+    def is_complete(self) -> bool:
+        return bool(self._recorder and self._recorder.full)
+
+    @property
+    def plays_itself(self) -> bool:
+        """Whether its behavior is on several teams."""
+        name = split_team(self.behavior or "")[0]
+        return sum(split_team(team)[0] == name for team in self._lineup.policies) > 1
 
     def recording(self) -> Recording | None:
         return self._recorder.recording() if self._recorder else None
@@ -84,47 +95,35 @@ class EpisodeRunner:
 
     def _require_behavior(self, source: Source, patience: float) -> None:
         """Raises once the behavior can no longer be expected, which in Unity is after `patience` seconds."""
-        if self._players and not self._recorder:
-            names = sorted(
-                {*self._players} if "?team=" in str(self.behavior) else {split_team(team)[0] for team in self._players}
-            )
+        if (teams := self._lineup.policies) and not self._recorder:
+            names = sorted(teams if "?team=" in str(self.behavior) else {split_team(team)[0] for team in teams})
             hint = suggestion(str(self.behavior), names)
             if not source.behaviors_can_appear_late or time.monotonic() > self._first_met + patience:
                 raise JaxAgentsError(
                     f"There is no behavior {self.behavior!r}. The scene has: {', '.join(names)}.{hint}"
                 )
 
+    def _policy_for(self, team: str) -> TrainedPolicy | None:
+        name = split_team(team)[0]
+        return self._files.player(name, recorded=name == split_team(self.behavior or "")[0])
+
     def _act(self, source: Source, report: Report) -> dict[str, ActionTuple]:
-        self._meet(source, [team for team in report.steps if team not in self._players])
-        actions = {}
-        for team, (decisions, terminals) in report.steps.items():
-            require_finite(team, source.behavior_specs[team], decisions, terminals)
-            deciding, ended = ([(report.player, team, i) for i in agents] for agents in (decisions, terminals))
-            player = self._players[team]
-            recorder = self._recorder if self._follows(team) else None
-            if player:
-                player.forget(ended)
+        if report.steps and not self._lineup.policies:
+            self.behavior = self.behavior or only_behavior(report.steps)
+            self._first_met = time.monotonic()
+        actions = self._lineup.act(source, report)
+        for team in filter(self._follows, report.steps):
+            decisions, terminals = report.steps[team]
+            if not self._recorder:
+                self._recorder = Recorder(team, source.behavior_specs[team], self._episodes, self._keep_observations)
+            self._recorder.end(terminals, agent_keys(report, team, terminals))
             if decisions:
-                idle = source.behavior_specs[team].action_spec.empty_action
-                actions[team] = player.act(decisions, deciding) if player else idle(len(decisions))
-            if recorder:
-                recorder.end(terminals, ended)
-            if recorder and decisions:
-                recorder.decide(decisions, deciding, actions[team])
+                self._recorder.decide(decisions, agent_keys(report, team, decisions), actions[team])
         return actions
 
-    def _meet(self, source: Source, teams: list[str]) -> None:
-        names = sorted({split_team(team)[0] for team in teams})
-        if names and not self._players:
-            if self.behavior is None and len(names) > 1:
-                raise JaxAgentsError(f"The scene has the behaviors {', '.join(names)}. Choose one with --behavior.")
-            self.behavior = self.behavior or names[0]
-            self._first_met = time.monotonic()
-        for team in teams:
-            name = split_team(team)[0]
-            spec = source.behavior_specs[team]
-            if player := self._files.player(name, recorded=name == split_team(self.behavior or "")[0]):
-                player.require_fit(name, spec)
-            self._players[team] = player
-            if self._follows(team) and not self._recorder:
-                self._recorder = Recorder(team, spec, self._episodes, self._keep_observations)
+
+def only_behavior(teams: Iterable[str]) -> str:
+    names = sorted({split_team(team)[0] for team in teams})
+    if len(names) > 1:
+        raise JaxAgentsError(f"The scene has the behaviors {', '.join(names)}. Choose one with --behavior.")
+    return names[0]

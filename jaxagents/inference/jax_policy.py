@@ -20,7 +20,7 @@ from jaxagents.inference.plain_arrays import Rows, values_of
 from jaxagents.inference.trained_policy import TrainedPolicy
 from jaxagents.nets.actions import ActionDistribution
 from jaxagents.nets.actor import Actor, Policy
-from jaxagents.results.checkpoint import Checkpoint
+from jaxagents.results.checkpoint import Checkpoint, checksum, to_arrays
 from jaxagents.results.folder import CHECKPOINT_SUFFIX
 from jaxagents.results.notes import UNEXPORTABLE
 from jaxagents.results.saving import export
@@ -58,6 +58,10 @@ class JaxPolicy(TrainedPolicy):
         # Only a run without a model can have had an `act` of its own.
         needs_algorithm = UNEXPORTABLE in checkpoint.notes and has_own_act(self._algorithm)
         self._own_actor = self._algorithm if needs_algorithm else None
+
+    @property
+    def fingerprint(self) -> int:
+        return checksum(to_arrays(self.weights))
 
     def restarted(self, *, deterministic: bool, seed: int) -> Self:
         return type(self)(self._checkpoint, self._label, self._given_algorithm, deterministic=deterministic, seed=seed)

@@ -1,5 +1,6 @@
 """Acting by an ONNX model, ours or ML-Agents', as Unity would."""
 
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
@@ -38,6 +39,10 @@ class OnnxPolicy(TrainedPolicy):
         sensors = [shape for name, shape in self._inputs.items() if name.startswith("obs_")]
         memory_size = self._inputs.get("recurrent_in", (0,))[-1]
         super().__init__(str(path), sensors, ActionSpec(sum(size), tuple(branches)), memory_size, deterministic)
+
+    @property
+    def fingerprint(self) -> int:
+        return zlib.crc32(self._path.read_bytes())
 
     def restarted(self, *, deterministic: bool, seed: int) -> Self:
         return type(self)(self._path, deterministic=deterministic, seed=seed)

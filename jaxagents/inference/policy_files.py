@@ -27,13 +27,17 @@ class PolicyFiles:
         deterministic: bool,
         seed: int,
         algorithm_of: Callable[[str], Algorithm | None] = lambda _: None,
+        others: Path | None = None,
     ) -> None:
-        """`algorithm_of` gives a behavior's algorithm if the caller has it. That beats what is registered by now."""
+        """`algorithm_of` gives a behavior's algorithm if the caller has it. That beats what is registered by now.
+
+        Beside a file, the run's folder `others` plays the remaining behaviors.
+        """
         self._algorithm_of = algorithm_of
         self._deterministic = deterministic
         self._seed = seed
         self._single: TrainedPolicy | None = None
-        self._folder: RunFolder | None = None
+        self._folder = RunFolder(others) if others else None
         if isinstance(policy, TrainedPolicy):
             self._single = policy.restarted(deterministic=deterministic or policy.deterministic, seed=seed)
         elif not policy.exists():
@@ -44,6 +48,11 @@ class PolicyFiles:
             self._folder = RunFolder(policy)
             if not self._behaviors():
                 raise JaxAgentsError(f"{policy} holds no checkpoint and no .onnx model. Give the folder of a run.")
+
+    @property
+    def is_one_policy(self) -> bool:
+        """Whether it is for one behavior, where a run's folder is for all of its own."""
+        return self._single is not None
 
     def only(self, behavior: str | None) -> TrainedPolicy:
         if not (self._single or behavior):

@@ -39,9 +39,10 @@ class Stepper:
         act: Callable[[Report], dict[str, ActionTuple]],
         enough: Callable[[], bool],
     ) -> None:
-        """Sends the first lessons of any curriculum. `enough` is asked before each poll."""
+        """Resets each player, with the first lessons of any curriculum. `enough` is asked before each poll."""
         curriculum = Curriculum(settings, [], announce=False)
         self._started = time.monotonic()
+        reset_players = set()
         try:
             with self.stop:
                 self._console.open()
@@ -50,7 +51,8 @@ class Stepper:
                     for event in source.poll(POLL_SECONDS):
                         if isinstance(event, Lost):
                             raise event.error
-                        if event.fresh:
+                        if event.fresh or event.player not in reset_players:
+                            reset_players.add(event.player)
                             source.send(event.player, Reply({}, engine_message(settings), True, curriculum.describe()))
                         else:
                             self._note_time(event)

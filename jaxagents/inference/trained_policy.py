@@ -27,6 +27,11 @@ class TrainedPolicy(abc.ABC):
         self._memory_size = memory_size
         self._memories: dict[Hashable, np.ndarray] = {}
 
+    @property
+    @abc.abstractmethod
+    def fingerprint(self) -> int:
+        """A checksum of its weights, by which two copies are known to be the same."""
+
     @abc.abstractmethod
     def restarted(self, *, deterministic: bool, seed: int) -> Self:
         """Returns the same policy with no memories, and with new random numbers."""

@@ -22,7 +22,7 @@ class Moments(flax.struct.PyTreeNode):
     That row hides for long the changes of a value that is far from 0, or small. With a count of 0 there is none.
     """
 
-    count: jax.Array
+    count: jax.Array  # One number, or one for each value if the sensor has grown since it was first seen.
     mean: jax.Array
     variance: jax.Array
 

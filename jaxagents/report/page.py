@@ -5,16 +5,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import jinja2
+import numpy as np
 from markupsafe import Markup
 
-from jaxagents.findings.wording import number
 from jaxagents.metrics import statistics
 from jaxagents.metrics.curves import STEP
 from jaxagents.report import charts
 from jaxagents.report.comparison import Group, differing_keys, ranked_groups, run_names
 from jaxagents.report.stored_run import RETURN, StoredRun
 from jaxagents.report.verdict import final_value, verdict_on
+from jaxagents.results.study import Study, Trial
 from jaxagents.version import __version__
+from jaxagents.wording import number
 
 _MOST_CHARTS = 36  # On the whole page, besides one of the return for each behavior.
 _READINGS = {  # These come first, and say how to read them.
@@ -56,6 +58,21 @@ def render_page(runs: Sequence[StoredRun]) -> str:
 def render_summary(run: StoredRun) -> str:
     sections = [_section([run], behavior, most_charts=0) for behavior in run.curves]
     return _templates().get_template("summary.html").render(run=run, sections=sections)
+
+
+def render_study(name: str, study: Study) -> str:
+    trials = sorted(study.trials, key=lambda each: (each.score is None, -(each.score or 0)))
+    curves = [_curve_of_trial(each) for each in trials]
+    keys = list(dict.fromkeys(key for each in trials for key in each.settings))
+    chart = charts.draw(curves, wide=True) if any(curves) else None
+    return (
+        _templates().get_template("study.html").render(title=name, study=study, trials=trials, keys=keys, chart=chart)
+    )
+
+
+def _curve_of_trial(trial: Trial) -> charts.Curve | None:
+    steps, scores = np.array(trial.curve, float).reshape(-1, 2).T
+    return charts.curve_of([{STEP: steps, RETURN: scores}], RETURN)
 
 
 def _section(runs: Sequence[StoredRun], behavior: str, most_charts: int) -> Section:

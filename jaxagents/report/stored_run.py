@@ -1,7 +1,5 @@
 """What a run's folder tells. Nothing in it is executed or changed, and the run may still be going."""
 
-import glob
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +18,7 @@ from jaxagents.findings.portrait import Portrait, read_portraits
 from jaxagents.log import logger, silenced
 from jaxagents.metrics import curves, jsonl, statistics
 from jaxagents.report.time_spent import TimerNode, time_spent
-from jaxagents.results.folder import RunFolder
+from jaxagents.results.folder import RunFolder, matching_paths
 from jaxagents.results.versioned import read_json
 
 MOST_RUNS = 100
@@ -139,8 +137,7 @@ def read_run(path: Path) -> StoredRun:
 
 
 def _run_folders(path: Path) -> Iterator[Path]:
-    matches = [] if path.exists() else sorted(map(Path, glob.glob(os.fspath(path))))  # noqa: PTH207
-    for folder in matches or [path]:
+    for folder in matching_paths(path):
         inner = (
             [] if _behavior_folders(folder) else [each for each in sorted(folder.glob("*")) if _behavior_folders(each)]
         )

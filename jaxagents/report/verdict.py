@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxagents.findings.finding import warnings_among
-from jaxagents.findings.wording import counted, number
 from jaxagents.metrics.curves import STEP
 from jaxagents.metrics.statistics import ELO
 from jaxagents.report.stored_run import RETURN, StoredRun
+from jaxagents.wording import counted, number
 
 _PARTS = 10
 _FEWEST_SUMMARIES = 4

@@ -32,7 +32,7 @@ class NewBest(NamedTuple):
 def earlier_best(path: Path, *, self_play: bool) -> Checkpoint | None:
     """Reads the best of the run so far. One that cannot be compared is set aside, or the next would replace it."""
     saved = Checkpoint.if_whole(path, arrays=True)
-    if saved and _has_elo(saved) == self_play:
+    if saved and has_elo(saved) == self_play:
         return saved
     files = [path.with_suffix(".onnx"), *([path] if saved else [])]
     if kept := [file.replace(file.with_stem(PREVIOUS_BEST)).name for file in files if file.exists()]:
@@ -43,11 +43,11 @@ def earlier_best(path: Path, *, self_play: bool) -> Checkpoint | None:
 
 def describe(best: Checkpoint) -> str:
     """Returns its step and its score, as words that follow "The best is from"."""
-    elo = f"an Elo of {best.notes[SCORE]:.1f} and " if _has_elo(best) else ""
+    elo = f"an Elo of {best.notes[SCORE]:.1f} and " if has_elo(best) else ""
     return f"step {best.step}, with {elo}a mean return of {best.reward:.3f}"
 
 
-def _has_elo(best: Checkpoint) -> bool:
+def has_elo(best: Checkpoint) -> bool:
     """Without self-play, the score is the very number that is saved as the reward."""
     return best.notes.get(SCORE, best.reward) != best.reward
 

@@ -99,12 +99,14 @@ class Checkpoint(NamedTuple):
         misfits = []
         for name, needed in split_shared_layer(leaves, actions).items():
             saved = self.arrays.get(name)
-            fits = saved is not None and saved.shape == needed.shape and saved.dtype == needed.dtype
+            shapes = [needed.shape]
+            if "/normalizer/" in name and name.endswith("/count"):  # A sensor that has grown has one for each value.
+                shapes.append(leaves[f"{name.removesuffix('count')}mean"].shape)
+            fits = saved is not None and saved.shape in shapes and saved.dtype == needed.dtype
             restored[name] = saved if fits else needed
             if not fits:
                 misfits.append(f"{name} is {'not saved' if saved is None else saved.shape} but needs {needed.shape}")
-        joined = join_shared_layer(restored, leaves, actions)
-        return jax.tree.unflatten(jax.tree.structure(template), joined.values()), misfits
+        return from_arrays(restored, template, actions), misfits
 
     def policy(self) -> Policy:
         shapes = jax.eval_shape(lambda: init_policy(self.actor, jax.random.PRNGKey(0)))
@@ -123,6 +125,12 @@ class Checkpoint(NamedTuple):
 def to_arrays(state: Any) -> dict[str, np.ndarray]:
     """Returns a pytree's arrays by path, such as `policy/params/head/mean/kernel`."""
     return {name: np.asarray(leaf) for name, leaf in named_leaves(state).items()}
+
+
+def from_arrays(arrays: Mapping[str, np.ndarray], template: Tree, actions: ActionSpec) -> Tree:
+    """Returns a pytree like `template`, from arrays that have a layer for each discrete branch."""
+    joined = join_shared_layer(arrays, named_leaves(template), actions)
+    return jax.tree.unflatten(jax.tree.structure(template), joined.values())
 
 
 def checksum(arrays: Mapping[str, np.ndarray]) -> int:

@@ -1,6 +1,7 @@
 """The layout of a run's results, and the lock that keeps a second trainer out of them."""
 
 import contextlib
+import glob
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ CHECKPOINT_SUFFIX = ".safetensors"
 LATEST = "checkpoint" + CHECKPOINT_SUFFIX
 BEST = "best" + CHECKPOINT_SUFFIX
 PREVIOUS_BEST = "best-previous"
+LADDER = "ladder"
+_TIERS = "tiers"
 _INFERENCE = "inference"
 _LOCK_SECONDS = 0.2  # A report tries the lock for a moment, which must not turn a trainer away.
 _UNSAFE_IN_NAMES = re.compile(r'[\x00-\x1f<>:"/\\|?*%]|[. ]$|^(?=(?i:con|prn|aux|nul|com\d|lpt\d)(\.|$)).')
@@ -29,6 +32,12 @@ class FolderInUse(JaxAgentsError):
 def file_name(behavior: str) -> str:
     """Turns a behavior's name into one file name that every system accepts: `a/b` becomes `a%2Fb`."""
     return _UNSAFE_IN_NAMES.sub(lambda match: f"%{ord(match[0]):02X}", behavior) or "%"
+
+
+def matching_paths(path: Path) -> list[Path]:
+    """Expands a pattern such as `results/kart-*`, which Windows' shells leave as it is. Any other path stays."""
+    matches = [] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
+    return matches or [path]
 
 
 def numbered_checkpoints(folder: Path, suffix: str = CHECKPOINT_SUFFIX) -> list[Path]:
@@ -116,6 +125,16 @@ class RunFolder:
     def checkpoints(self, name: str) -> list[Path]:
         return numbered_checkpoints(self.behavior(name))
 
+    def rung(self, name: str, step: int) -> Path:
+        """Returns the file of one of the policies that are kept for their different skill."""
+        return self.behavior(name) / LADDER / f"{LADDER}-{step}{CHECKPOINT_SUFFIX}"
+
+    def ladder_checkpoints(self, name: str) -> list[Path]:
+        return numbered_checkpoints(self.behavior(name) / LADDER)
+
+    def tiers(self, name: str) -> Path:
+        return self.behavior(name) / _TIERS
+
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
         """Keeps other trainers out. The system lifts the lock of one that was killed, whose scraps are cleared."""
@@ -128,8 +147,9 @@ class RunFolder:
                 "To watch its policy meanwhile, use 'python -m jaxagents evaluate'."
             ) from None
         with lock:
-            for path in [*self.path.glob(f"*{PARTIAL_SUFFIX}"), *self.path.glob(f"*/*{PARTIAL_SUFFIX}")]:
-                remove(path)
+            for place in ("", "*/", f"*/{LADDER}/"):
+                for path in self.path.glob(f"{place}*{PARTIAL_SUFFIX}"):
+                    remove(path)
             yield
 
     @property
@@ -154,7 +174,7 @@ class RunFolder:
             pattern += r"|events\.out\.tfevents\..*"
             if written := [path for path in folder.glob("*") if re.fullmatch(pattern, path.name)]:
                 files += [*written, self.path / f"{folder.name}.onnx", folder / BEST, folder / "best.onnx"]
-                files += folder.glob(f"{PREVIOUS_BEST}.*")
+                files += [*folder.glob(f"{PREVIOUS_BEST}.*"), *numbered_checkpoints(folder / LADDER)]
                 files += [folder / jsonl.FILE_NAME, folder / _INFERENCE / jsonl.FILE_NAME]
                 files += folder.glob(f"{_INFERENCE}/events.out.tfevents.*")
         return [path for path in files if path.is_file()]

@@ -4,7 +4,7 @@ import errno
 import json
 import threading
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -23,6 +23,11 @@ from jaxagents.version import __version__
 
 _ATTEMPTS = 3
 _ONE_AT_A_TIME = threading.Lock()  # Each behavior saves in its own thread, and the status reads the files of all.
+
+
+class LadderUpdate(NamedTuple):
+    new: list[Checkpoint]
+    steps: list[int]  # Of all its rungs.
 
 
 def model_of(checkpoint: Checkpoint) -> bytes:
@@ -58,12 +63,16 @@ def _write_model(checkpoint: Checkpoint, *paths: Path) -> None:
     logger.info(f"Exported {paths[-1]} at step {checkpoint.step}.{remark}")
 
 
-def save(folder: RunFolder, checkpoint: Checkpoint, best: Checkpoint | None, keep: int) -> None:
+def save(
+    folder: RunFolder, checkpoint: Checkpoint, best: Checkpoint | None, keep: int, ladder: LadderUpdate | None = None
+) -> None:
     """Writes the checkpoints and then the models, so that a failed export loses nothing. A `keep` of 0 keeps all."""
     with _ONE_AT_A_TIME:
         for attempt in range(1, _ATTEMPTS + 1):
             try:
                 _save(folder, checkpoint, best, keep)
+                if ladder:
+                    _save_ladder(folder, checkpoint.behavior, ladder)
                 write_atomically(folder.status, json.dumps(_status(folder), indent=4).encode())
                 return
             except (WriteError, FileNotFoundError) as error:  # The folder may have been deleted at this very moment.
@@ -89,6 +98,14 @@ def _save(folder: RunFolder, checkpoint: Checkpoint, best: Checkpoint | None, ke
         for path in paths[: paths.index(numbered) + 1][:-keep]:
             remove(path.with_suffix(".onnx"))
             remove(path)
+
+
+def _save_ladder(folder: RunFolder, name: str, ladder: LadderUpdate) -> None:
+    """Writes the new rungs, and then deletes those that the ladder has dropped."""
+    for checkpoint in ladder.new:
+        write_atomically(folder.rung(name, checkpoint.step), checkpoint.to_bytes())
+    for path in set(folder.ladder_checkpoints(name)) - {folder.rung(name, step) for step in ladder.steps}:
+        remove(path)
 
 
 def what_survives(folder: RunFolder, name: str, step: int) -> str:

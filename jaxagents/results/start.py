@@ -12,7 +12,6 @@ from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.config.flags import command_line
 from jaxagents.config.settings import CheckpointSettings, RunSettings
 from jaxagents.errors import ConfigError
-from jaxagents.export.importing import from_onnx
 from jaxagents.log import logger
 from jaxagents.nets.actor import Actor
 from jaxagents.nets.branches import split_shared_layer
@@ -25,6 +24,7 @@ from jaxagents.results.earlier_run import (
     require_initial,
 )
 from jaxagents.results.folder import CHECKPOINT_SUFFIX, LATEST, behaviors_in, run_folder
+from jaxagents.results.initializing import initialize
 from jaxagents.results.newest import SavedBehaviors, find_newest
 from jaxagents.results.notes import IMPORTED, POOL, SIGNALS, TRAINER
 from jaxagents.runtime.cluster import Cluster
@@ -36,7 +36,7 @@ _OPTIONAL = POOL, CLONING, _RATE_FACTOR  # What a checkpoint holds for settings 
 class Start(NamedTuple):
     state: LearnerState
     resumed: Checkpoint | None = None
-    imported: bool = False  # Whether the run began with an actor alone, from a model.
+    imported: bool = False  # Whether the run began with a trained actor and untrained critics.
 
 
 def require_free_folder(run: RunSettings, *, resumable: bool = True) -> None:
@@ -102,6 +102,8 @@ def starting_point(
         return Start(fresh)
     if initial := initial_checkpoint(name, behavior, settings):
         return _from_earlier_run(name, initial, actor, fresh, behavior, settings)
+    if behavior.inserted_values or behavior.removed_values:
+        logger.warning(f"No effect on {name} without --initialize-from or init_path: inserted_values, removed_values.")
     if settings.resume or settings.inference:
         others = f" The run holds: {', '.join(behaviors_in(folder.path))}." if settings.resume else ""
         logger.warning(f"Nothing was loaded for behavior {name!r}, so it starts from random weights.{others}")
@@ -121,10 +123,11 @@ def _from_earlier_run(
     if earlier and not path.resolve().is_relative_to(earlier.resolve()):
         logger.warning(f"{name} starts from {path}, and not from {earlier}. For that, remove its init_path.")
     if path.suffix.lower() != ".onnx":
-        return Start(_initialize(path, checkpoint or Checkpoint.read(path), actor, fresh))
-    if not behavior.init_path or Path(behavior.init_path).suffix.lower() == ".pt":
+        checkpoint = checkpoint or Checkpoint.read(path)
+    elif not behavior.init_path or Path(behavior.init_path).suffix.lower() == ".pt":
         mention_later_model(path)
-    return Start(_import(path, actor, fresh), imported=True)
+    state, actor_waits = initialize(name, path, checkpoint, actor, fresh, behavior)
+    return Start(state, imported=actor_waits)
 
 
 def shared_start(cluster: Cluster, find: Callable[[], Start], actor: Actor, fresh: LearnerState) -> Start:
@@ -154,7 +157,7 @@ def _resume(path: Path, checkpoint: Checkpoint, actor: Actor, fresh: LearnerStat
     if misfits := [f"{key} was {saved[key]} and is {now[key]}" for key in now if saved[key] != now[key]] or misfits:
         raise ConfigError(
             f"Cannot resume from {path}, because the network or the behavior has changed: {_listed(misfits)}. Undo the "
-            "change, or keep what fits with --initialize-from under a new --run-id."
+            "change, or carry the skill over with --initialize-from under a new --run-id."
         )
     unused = " Its init_path has no effect on a resume." if behavior.init_path else ""
     logger.info(f"Resuming {checkpoint.behavior} from step {checkpoint.step}.{unused}")
@@ -188,36 +191,6 @@ def _description(actor: Actor) -> dict[str, object]:
         "the memory's cell": architecture.memory_cell,
         "vis_encode_type": any(len(sensor.shape) == 3 for sensor in sensors) and architecture.image_encoder,
     }
-
-
-def _initialize(path: Path, checkpoint: Checkpoint, actor: Actor, fresh: LearnerState) -> LearnerState:
-    state, misfits = _restore(checkpoint, actor, fresh)
-    logger.info(f"Initializing from {path}.")
-    before = _description(checkpoint.actor)
-    now = _description(actor)
-    for key in ("activation", "rms_norm", "layer_norm", "normalize"):
-        if before[key] != now[key]:
-            logger.warning(
-                f"{path} was trained with {key} {before[key]}, so its weights may act differently under {now[key]}."
-            )
-    if misfits:
-        logger.warning(f"Not everything in {path} fits, so the optimizer and these start afresh: {_listed(misfits)}.")
-        # A normaliser's count or an optimizer's moments mean nothing without the arrays that they go with.
-        pairs = zip(state.policy.normalizer.sensors, fresh.policy.normalizer.sensors, strict=True)
-        sensors = tuple(new if new and loaded and loaded.mean is new.mean else loaded for loaded, new in pairs)
-        policy = state.policy.replace(normalizer=state.policy.normalizer.replace(sensors=sensors))
-        signals = {name: (fresh if name in _signals_in(misfits) else state).signals[name] for name in fresh.signals}
-        state = state.replace(policy=policy, opt_state=fresh.opt_state, signals=signals)
-    return state.replace(key=fresh.key, cloning=fresh.cloning)
-
-
-def _import(path: Path, actor: Actor, fresh: LearnerState) -> LearnerState:
-    try:
-        policy = from_onnx(path.read_bytes(), actor)
-    except ConfigError as error:
-        raise ConfigError(f"Cannot start from {path}: {error}") from None
-    logger.info(f"Imported the actor and normaliser of {path}. It has no critic, so the actor waits while one learns.")
-    return fresh.replace(policy=policy)
 
 
 def _signals_in(misfits: list[str]) -> list[str]:

@@ -9,11 +9,11 @@ from jaxagents.errors import JaxAgentsError, WriteError
 from jaxagents.findings import ledger, portrait
 from jaxagents.findings.finding import Finding, warnings_among
 from jaxagents.findings.portrait import Portrait
-from jaxagents.findings.wording import counted, listed
 from jaxagents.log import logger
 from jaxagents.results.folder import RunFolder
 from jaxagents.runtime.atomic import write_atomically
 from jaxagents.training.behavior import Behavior
+from jaxagents.wording import counted, listed
 
 _WRITING_SECONDS = 10.0  # While no finding comes or goes, the files are brought up to date only so often.
 

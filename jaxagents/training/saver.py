@@ -12,10 +12,11 @@ from jaxagents.errors import JaxAgentsError
 from jaxagents.log import logger
 from jaxagents.nets.branches import split_shared_layer
 from jaxagents.results import saving
-from jaxagents.results.best import Best, LearnerAtStep, describe, earlier_best
+from jaxagents.results.best import Best, LearnerAtStep, NewBest, describe, earlier_best
 from jaxagents.results.checkpoint import Checkpoint, to_arrays
 from jaxagents.results.folder import RunFolder
-from jaxagents.results.notes import POOL, UNITY_PACKAGE
+from jaxagents.results.ladder import Ladder
+from jaxagents.results.notes import POOL, SKILL, UNITY_PACKAGE
 from jaxagents.runtime.atomic import write_atomically
 from jaxagents.runtime.background import Background
 from jaxagents.selfplay.pool import Pool
@@ -54,6 +55,7 @@ class Saver:
         self._earlier_reward = earlier_reward
         self._latest_returns: collections.deque[float] = collections.deque(maxlen=settings.return_window)
         self._best = Best(settings.return_window, None)
+        self._ladder = Ladder(settings.return_window, [], self_play=bool(pool))
         self._last_save_step = steps.step
         self._trained_at_last_save = steps.training
         self._on_disk: tuple[int, int, dict[str, Any]] | None = None  # The step, the gradient steps and the notes.
@@ -68,6 +70,9 @@ class Saver:
             earlier = earlier_best(self._folder.best(self._name), self_play=bool(self._pool))
             self._best = Best(self._settings.return_window, earlier)
             self.mention_earlier_best()
+            headers = map(Checkpoint.if_whole, self._folder.ladder_checkpoints(self._name))
+            rungs = [each for each in headers if each and SKILL in each.notes]
+            self._ladder = Ladder(self._settings.return_window, rungs, self_play=bool(self._pool))
         path = self._folder.latest(self._name)
         if not path.exists():
             write_atomically(path, self._checkpoint(self._trusted(), None, self._notes()).to_bytes())
@@ -81,7 +86,9 @@ class Saver:
         self._latest_returns.extend(returns)
         if not returns or not self._steps.training or self._learner.diverging:
             return None
-        return self._best.add_returns(returns, played_by, lessons, self._pool.rating.elo if self._pool else None)
+        elo = self._pool.rating.elo if self._pool else None
+        self._ladder.add_returns(returns, played_by, lessons, elo)
+        return self._best.add_returns(returns, played_by, lessons, elo)
 
     def mention_earlier_best(self) -> None:
         """Says so if the best is from before this resume, since rewards that have changed would keep it for ever."""
@@ -144,15 +151,19 @@ class Saver:
         latest = self._checkpoint(self._trusted(), reward, notes)
         new_best = self._best.unsaved
         best = self._best_to_write(notes, again=again)
+        rungs = list(self._ladder.rungs)
+        new_rungs = [self._checkpoint_of(rung.unsaved, notes | {**rung.notes}) for rung in rungs if rung.unsaved]
+        ladder = saving.LadderUpdate(new_rungs, [rung.step for rung in rungs])
         write_replay = self._copy_replay(self._folder.replay(self._name)) if self._copy_replay else None
 
         def write() -> None:
-            saving.save(self._folder, latest, best, self._settings.keep_checkpoints)
+            saving.save(self._folder, latest, best, self._settings.keep_checkpoints, ladder)
             if write_replay:
                 write_replay()
 
         def note_success(_: None) -> None:
             self._on_disk = version
+            self._ladder.note_saved(rungs)
             self._best.saved = best or self._best.saved
             if self._best.unsaved is new_best:
                 self._best.unsaved = None
@@ -162,8 +173,7 @@ class Saver:
     def _best_to_write(self, notes: dict[str, Any], *, again: bool) -> Checkpoint | None:
         """Returns a new best, or the old one if its files are gone or its model is for another package of Unity's."""
         if new := self._best.unsaved:
-            without_pool = {key: note for key, note in notes.items() if key != POOL}
-            return self._checkpoint(new.learner, new.mean_return, without_pool | new.notes)
+            return self._checkpoint_of(new, notes)
         if not (saved := self._best.saved):
             return None
         package = notes.get(UNITY_PACKAGE)
@@ -172,6 +182,10 @@ class Saver:
         elif not again:
             return None
         return saved._replace(actor=self._learner.algorithm.actor)
+
+    def _checkpoint_of(self, high: NewBest, notes: dict[str, Any]) -> Checkpoint:
+        without_pool = {key: note for key, note in notes.items() if key != POOL}
+        return self._checkpoint(high.learner, high.mean_return, without_pool | high.notes)
 
     def _trusted(self) -> LearnerAtStep:
         return LearnerAtStep(self._learner.trusted_state(), self._steps.step, self._learner.gradient_steps)

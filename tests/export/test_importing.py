@@ -17,7 +17,8 @@ from jaxagents import ActionSpec, BehaviorSpec, ConfigError, ObservationSpec
 from jaxagents.__main__ import main
 from jaxagents.config.load import load_settings
 from jaxagents.env.builtin import find_task
-from jaxagents.export.importing import from_onnx
+from jaxagents.export import importing
+from jaxagents.growth.sensors import pair_sensors
 from jaxagents.nets.actor import Actor
 from jaxagents.nets.architecture import Architecture
 from jaxagents.results.checkpoint import Checkpoint
@@ -45,6 +46,12 @@ def actor_of(name, **changes):
     shapes, actions, architecture = MODELS[name]
     spec = BehaviorSpec(list(map(ObservationSpec, shapes)), ActionSpec(*actions))
     return Actor(spec, dataclasses.replace(architecture, **changes))
+
+
+def from_onnx(model, actor):
+    found, policy = importing.from_onnx(model, actor, pair_sensors)
+    assert found.architecture.widths == actor.architecture.widths and found.spec.action_spec == actor.spec.action_spec
+    return policy
 
 
 def assert_same_play(model, actor):
@@ -86,14 +93,6 @@ def test_an_imported_policy_plays_as_the_original_does(corpus, name):
     ("name", "actor", "words"),
     [
         ("attention", actor_of("attention"), "attention over a buffer sensor"),
-        ("continuous", actor_of("discrete"), r"its sensors are \[\(8,\)\]"),
-        ("continuous", actor_of("lstm_hybrid_2021"), "its actions are"),
-        ("continuous", actor_of("continuous", normalize=False), "'normalize: true'"),
-        ("continuous", actor_of("continuous", widths=(128,)), "it has 2 layers"),
-        ("continuous", actor_of("continuous", widths=(64, 128)), r"seq_layers\.2 has shape"),
-        ("continuous", actor_of("continuous", activation="relu"), "swish"),
-        ("continuous", actor_of("continuous").clone(squashed=True), "trainer_type ppo or poca"),
-        ("lstm_discrete", actor_of("lstm_discrete", memory_size=128), "memory_size is 256"),
         ("visual", actor_of("visual", image_encoder="nature_cnn"), "it has 3 layers"),
     ],
 )
@@ -110,7 +109,7 @@ def test_damaged_models_get_a_message(corpus):
     outcomes = set()
     for place in rng.integers(len(good), size=300):
         try:
-            from_onnx(good[:place] + rng.bytes(1) + good[place + 1 :], actor_of("discrete"))
+            importing.from_onnx(good[:place] + rng.bytes(1) + good[place + 1 :], actor_of("discrete"), pair_sensors)
             outcomes.add("imported")
         except ConfigError:
             outcomes.add("refused")

@@ -18,7 +18,7 @@ from jaxagents.log import logger
 LARGE_LOG_BYTES = 256 << 20
 _TAIL_BYTES, _TAIL_LINES = 2000, 12
 # So that Ctrl-C reaches only the trainer. Windows ignores the first, and the others have no creation flags.
-_APART: dict[str, Any] = {
+APART: dict[str, Any] = {
     "start_new_session": True,
     "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
 }
@@ -36,12 +36,12 @@ class PlayerProcess:
         output: Any = {} if launch.show_output else {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         environment = environment_without_loopback_proxy()
         try:
-            self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, env=environment, **output, **_APART)
+            self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, env=environment, **output, **APART)
         except OSError as error:
             cause = why_it_cannot_start(Path(command[0]), error)
             raise UnityEnvironmentException(f"Cannot start {command[0]}: {error.strerror}. {cause}") from None
         guard = [sys.executable, "-I", "-S", str(Path(__file__).with_name("guard.py")), str(self._process.pid)]
-        self._guard = subprocess.Popen(guard, stdin=subprocess.PIPE, **_APART | _OWN_CONSOLE)
+        self._guard = subprocess.Popen(guard, stdin=subprocess.PIPE, **APART | _OWN_CONSOLE)
         self._output: collections.deque[bytes] = collections.deque(maxlen=_TAIL_LINES)
         self._reader = threading.Thread(target=self._read_output, name="jaxagents-output", daemon=True)
         self._reader.start()

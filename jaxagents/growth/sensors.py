@@ -1,0 +1,176 @@
+"""Working out which sensor of an earlier scene each present one is, and where its values have gone."""
+
+import difflib
+import math
+import re
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxagents.errors import ConfigError
+from jaxagents.growth.axes import NEW, nested
+from jaxagents.specs import BehaviorSpec, ObservationSpec, sensor_names
+
+_STACKING = re.compile(r"StackingSensor_size(\d+)_")
+_SIZE = re.compile(r"_size\d+$")
+_GRAY_AND_COLOUR = {1, 3}
+
+
+class ValueEdits(NamedTuple):
+    """The settings `inserted_values` and `removed_values`: positions within one frame, by sensor."""
+
+    inserted: Mapping[str, Sequence[int]] | None = None
+    removed: Mapping[str, Sequence[int]] | None = None
+
+
+class Frames(NamedTuple):
+    """A sensor's stacked frames, and the values of each. An image's values are its channels."""
+
+    frames: int
+    values: int
+
+
+class SensorMatch(NamedTuple):
+    old: int  # The earlier sensor's position.
+    before: Frames
+    now: Frames
+    frame_source: np.ndarray  # For each value of a frame, the earlier one or `NEW`.
+    was_told: bool  # Whether a setting gave that.
+
+    @property
+    def source(self) -> np.ndarray:
+        """The same for the whole sensor. Unity sends the oldest frame first, so frames are added at the front."""
+        frames = np.arange(self.now.frames) + self.before.frames - self.now.frames
+        return nested(np.maximum(frames, NEW), self.frame_source, self.before.values)
+
+    @property
+    def inserted(self) -> list[int]:
+        return np.flatnonzero(self.frame_source == NEW).tolist()
+
+    @property
+    def removed(self) -> list[int]:
+        return np.setdiff1d(np.arange(self.before.values), self.frame_source).tolist()
+
+    @property
+    def changed(self) -> bool:
+        return self.before != self.now or bool(self.inserted)
+
+
+def value_count(sensor: ObservationSpec) -> int:
+    """Returns a vector's length, an image's channels, or the values of one entity."""
+    return sensor.shape[1 if len(sensor.shape) == 2 else 0]
+
+
+def plain_name(sensor: ObservationSpec) -> str:
+    """Returns its name without the sizes that Unity writes into it."""
+    return _SIZE.sub("", _STACKING.sub("", sensor.name))
+
+
+def pair_sensors(before: Sequence[ObservationSpec], now: Sequence[ObservationSpec]) -> dict[int, int]:
+    """Returns the earlier position of each sensor that has one: by its name, and failing that by order and shape."""
+    pairs: dict[int, int] = {}
+
+    def pair(key: Callable[[ObservationSpec], Hashable], allows: Callable[[int, int], bool]) -> None:
+        """Aligns the sensors that are left by their keys, and keeps their order."""
+        old = [index for index in range(len(before)) if index not in pairs.values()]
+        new = [index for index in range(len(now)) if index not in pairs]
+        keys = [key(before[index]) for index in old], [key(now[index]) for index in new]
+        for old_start, new_start, length in difflib.SequenceMatcher(None, *keys, autojunk=False).get_matching_blocks():
+            run = zip(old[old_start : old_start + length], new[new_start : new_start + length], strict=True)
+            pairs.update({second: first for first, second in run if allows(first, second)})
+
+    def one_is_unnamed(first: int, second: int) -> bool:
+        return not (before[first].name and now[second].name)
+
+    for name in sorted({plain_name(sensor) for sensor in now} - {""}):
+        old, new = ([i for i, each in enumerate(sensors) if plain_name(each) == name] for sensors in (before, now))
+        if len(old) == len(new) == 1:
+            pairs[new[0]] = old[0]
+    pair(plain_name, lambda _, second: bool(now[second].name))
+    # Without names, a sensor that has grown to its neighbour's size must not be taken for that neighbour.
+    grew_in_place = len(before) == len(now) and all(
+        _kind(old) == _kind(new) and not (old.name and new.name) and value_count(old) <= value_count(new)
+        for old, new in zip(before, now, strict=True)
+    )
+    if not grew_in_place:
+        for _ in before:  # One alignment passes over sensors that have changed places.
+            pair(lambda sensor: sensor.shape, lambda *_: True)
+    pair(_kind, one_is_unnamed)
+    return {new: old for new, old in pairs.items() if _kind(before[old]) == _kind(now[new])}
+
+
+def match_sensors(before: BehaviorSpec, now: BehaviorSpec, edits: ValueEdits) -> list[SensorMatch | None]:
+    """Returns a match for each present sensor, or None for a new one. Raises if the `edits` cannot be true."""
+    pairs = pair_sensors(before.observation_specs, now.observation_specs)
+    inserted = _by_position(edits.inserted, now, pairs, "inserted_values")
+    removed = _by_position(edits.removed, now, pairs, "removed_values")
+    matches: list[SensorMatch | None] = []
+    for index, (sensor, name) in enumerate(zip(now.observation_specs, sensor_names(now), strict=True)):
+        if index not in pairs:
+            matches.append(None)
+            continue
+        earlier = before.observation_specs[pairs[index]]
+        match = _match(name, pairs[index], earlier, sensor, inserted.get(index, set()), removed.get(index, set()))
+        changed_colour = len(sensor.shape) == 3 and {match.before.values, match.now.values} == _GRAY_AND_COLOUR
+        matches.append(None if changed_colour and not match.was_told else match)
+    return matches
+
+
+def _kind(sensor: ObservationSpec) -> tuple[int, ...]:
+    """Sensors of different kinds share no weights. Neither do pictures of different sizes."""
+    return sensor.shape[1:] if len(sensor.shape) == 3 else (len(sensor.shape),)
+
+
+def _by_position(
+    setting: Mapping[str, Sequence[int]] | None, spec: BehaviorSpec, pairs: Mapping[int, int], key: str
+) -> dict[int, set[int]]:
+    names = sensor_names(spec)
+    found = {}
+    for wanted, positions in (setting or {}).items():
+        named = [i for i in pairs if wanted in (names[i], plain_name(spec.observation_specs[i]), f"#{i}")]
+        if len(named) != 1:
+            known = ", ".join(repr(names[index]) for index in sorted(pairs)) or "none"
+            raise ConfigError(f"{key} names {wanted!r}, but the sensors that both scenes have are: {known}.")
+        found[named[0]] = set(positions)
+    return found
+
+
+def _match(
+    name: str, old: int, earlier: ObservationSpec, sensor: ObservationSpec, inserted: set[int], removed: set[int]
+) -> SensorMatch:
+    now = _frames(sensor)
+    was_told = bool(inserted or removed)
+    values_if_told = now.values - len(inserted) + len(removed)
+    before = (
+        _frames(earlier) if earlier.name or not sensor.name else _guess_frames(earlier, now, values_if_told, was_told)
+    )
+    if not was_told:
+        inserted = set(range(before.values, now.values))
+        removed = set(range(now.values, before.values))
+    stay = [position for position in range(before.values) if position not in removed]
+    places = [position for position in range(now.values) if position not in inserted]
+    if was_told and not (before.values == values_if_told and len(stay) == len(places) == now.values - len(inserted)):
+        raise ConfigError(
+            f"sensor {name!r} had {before.values} values in each frame and has {now.values}, which inserted_values "
+            f"{sorted(inserted)} and removed_values {sorted(removed)} do not explain. Positions count from 0. If the "
+            "settings are left over from an earlier change, delete them."
+        )
+    source = np.full(now.values, NEW)
+    source[places] = stay
+    return SensorMatch(old, before, now, source, was_told)
+
+
+def _frames(sensor: ObservationSpec) -> Frames:
+    frames = math.prod(map(int, _STACKING.findall(sensor.name)))
+    size = value_count(sensor)
+    return Frames(frames, size // frames) if frames and size % frames == 0 else Frames(1, size)
+
+
+def _guess_frames(earlier: ObservationSpec, now: Frames, values: int, was_told: bool) -> Frames:
+    """A model has no names, so it does not say how many frames it had. One change is likelier than two."""
+    size = value_count(earlier)
+    same_values = Frames(size // values, values) if values > 0 and size and size % values == 0 else None
+    if same_values and (was_told or same_values.frames == 1 or now.frames == 1 or size % now.frames):
+        return same_values
+    return Frames(now.frames, size // now.frames) if size % now.frames == 0 else Frames(1, size)

@@ -16,7 +16,7 @@ def as_mapping(overrides: Overrides | None, flag: str = "--set") -> dict[str, An
     """Reads what was typed as KEY=VALUE. Of a repeated key, the last value counts."""
     if overrides is None or isinstance(overrides, Mapping):
         return dict(overrides or {})
-    values = {}
+    values: dict[str, Any] = {}
     for text in [overrides] if isinstance(overrides, str) else overrides:
         key, equals, value = (part.strip() for part in str(text).partition("="))
         if not (equals and key and value):

@@ -106,7 +106,7 @@ class RunSettings(Section):
     checkpoint_settings: CheckpointSettings = Field(default_factory=CheckpointSettings)
     torch_settings: TorchSettings = Field(default_factory=TorchSettings)
     scale_settings: ScaleSettings = Field(default_factory=ScaleSettings)
-    tune: Space | None = Field(None, exclude=True)  # A run does not record it, since only `tune` reads it.
+    tune: Space | None = Field(default=None, exclude=True)  # A run does not record it, since only `tune` reads it.
     debug: bool = _flag(False, "Prints the resolved settings, the players' output, and tracebacks.")
 
     @classmethod

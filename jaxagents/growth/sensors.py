@@ -1,9 +1,9 @@
 """Working out which sensor of an earlier scene each present one is, and where its values have gone."""
 
-import difflib
+import itertools
 import math
 import re
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -68,36 +68,41 @@ def plain_name(sensor: ObservationSpec) -> str:
 
 
 def pair_sensors(before: Sequence[ObservationSpec], now: Sequence[ObservationSpec]) -> dict[int, int]:
-    """Returns the earlier position of each sensor that has one: by its name, and failing that by order and shape."""
-    pairs: dict[int, int] = {}
-
-    def pair(key: Callable[[ObservationSpec], Hashable], allows: Callable[[int, int], bool]) -> None:
-        """Aligns the sensors that are left by their keys, and keeps their order."""
-        old = [index for index in range(len(before)) if index not in pairs.values()]
-        new = [index for index in range(len(now)) if index not in pairs]
-        keys = [key(before[index]) for index in old], [key(now[index]) for index in new]
-        for old_start, new_start, length in difflib.SequenceMatcher(None, *keys, autojunk=False).get_matching_blocks():
-            run = zip(old[old_start : old_start + length], new[new_start : new_start + length], strict=True)
-            pairs.update({second: first for first, second in run if allows(first, second)})
-
-    def one_is_unnamed(first: int, second: int) -> bool:
-        return not (before[first].name and now[second].name)
-
-    for name in sorted({plain_name(sensor) for sensor in now} - {""}):
-        old, new = ([i for i, each in enumerate(sensors) if plain_name(each) == name] for sensors in (before, now))
-        if len(old) == len(new) == 1:
-            pairs[new[0]] = old[0]
-    pair(plain_name, lambda _, second: bool(now[second].name))
+    """Returns the earlier position of each sensor that has one: by its name, and failing that by shape and order."""
     # Without names, a sensor that has grown to its neighbour's size must not be taken for that neighbour.
     grew_in_place = len(before) == len(now) and all(
         _kind(old) == _kind(new) and not (old.name and new.name) and value_count(old) <= value_count(new)
         for old, new in zip(before, now, strict=True)
     )
-    if not grew_in_place:
-        for _ in before:  # One alignment passes over sensors that have changed places.
-            pair(lambda sensor: sensor.shape, lambda *_: True)
-    pair(_kind, one_is_unnamed)
-    return {new: old for new, old in pairs.items() if _kind(before[old]) == _kind(now[new])}
+    if grew_in_place:
+        return {index: index for index in range(len(now))}
+    candidates = sorted(
+        (distance, old, new)
+        for old, new in itertools.product(range(len(before)), range(len(now)))
+        if (distance := _distance(before[old], now[new]))
+    )
+    pairs: dict[int, int] = {}
+    for _, old, new in candidates:
+        if new not in pairs and old not in pairs.values():
+            pairs[new] = old
+    return pairs
+
+
+def _distance(old: ObservationSpec, new: ObservationSpec) -> tuple[int, ...] | None:
+    """Orders the pairs from the likeliest to be one sensor. It is None for two that cannot be."""
+    if _kind(old) != _kind(new):
+        return None
+    growth = value_count(new) - value_count(old)
+    if old.name and plain_name(old) == plain_name(new):
+        return (0,)
+    if old.shape == new.shape:
+        return (1,)
+    if old.name and new.name:
+        return None
+    frames, values = _frames(new)
+    if frames > 1 and values and value_count(old) % values == 0:
+        return (2,)
+    return 3, growth < 0, abs(growth)
 
 
 def match_sensors(before: BehaviorSpec, now: BehaviorSpec, edits: ValueEdits) -> list[SensorMatch | None]:

@@ -76,7 +76,7 @@ class _Transfer:
         values = self._weights(path, self._fresh[path].shape)
         if values is None or values.shape != self._fresh[path].shape:
             return None
-        if "/nu/" in path and values.any() and values.shape != np.shape(self._saved.get(path)):
+        if "/nu/" in path and values.any() and not np.array_equal(values, self._saved.get(path, ())):
             # Adam has forgotten that it once corrected for a variance of 0, so that would give large first steps.
             return np.where(values == 0, values[values > 0].mean(), values)
         return values

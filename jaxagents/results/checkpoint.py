@@ -95,7 +95,7 @@ class Checkpoint(NamedTuple):
         """
         actions = actions or self.actor.spec.action_spec
         leaves = named_leaves(template)
-        restored = {}
+        restored: dict[str, Any] = {}
         misfits = []
         for name, needed in split_shared_layer(leaves, actions).items():
             saved = self.arrays.get(name)

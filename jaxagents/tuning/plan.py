@@ -101,7 +101,7 @@ class Plan:
 def behavior_to_tune(scene: Mapping[str, Inspected], named: str | None) -> str:
     if named is None and len(scene) == 1:
         return next(iter(scene))
-    if named not in scene:
+    if named is None or named not in scene:
         fix = suggestion(named or "", scene)
         raise ConfigError(f"Choose the behavior to tune with --behavior. The scene has: {', '.join(scene)}.{fix}")
     return named

@@ -20,7 +20,7 @@ from jaxagents.results.study import Finalist, State, Study, Trial, write_study
 from jaxagents.tuning.plan import Plan
 from jaxagents.tuning.space import draw, whole_keys
 from jaxagents.tuning.trial import PARTS
-from jaxagents.tuning.workers import Interrupted, Outcome, Workers
+from jaxagents.tuning.workers import Outcome, Workers
 from jaxagents.wording import number
 
 LEADERS = 2
@@ -180,7 +180,7 @@ class Search:
 
         try:
             outcome = self._train(f"trial-{trial.number}", settings, trial.number, slot, goes_on)
-        except Interrupted:
+        except BaseException:
             with self._lock:
                 self._queue_again(self._study.trials[trial.number])
                 self.summary()

@@ -58,7 +58,7 @@ def whole_keys(space: Space, settings: BehaviorSettings) -> set[str]:
         for name in path:
             block = block.get(name) if isinstance(block, dict) else getattr(block, name, None)
         field = getattr(type(block), "model_fields", {}).get(last)
-        return bool(field) and "int" in re.findall(r"\w+", repr(field.annotation))
+        return field is not None and "int" in re.findall(r"\w+", repr(field.annotation))
 
     return set(filter(is_whole, space))
 

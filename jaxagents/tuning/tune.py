@@ -61,9 +61,9 @@ def tune(
     from jaxagents.tuning.search import Search, agree, open_study
 
     _require_counts(trials=trials, parallel=parallel, reruns=reruns, episodes=episodes)
-    opponents = [against] if isinstance(against, str | os.PathLike) else against
+    opponents = tuple(str(Path(each)) for each in ([against] if isinstance(against, str | os.PathLike) else against))
     plugin_names = [plugins] if isinstance(plugins, str) else list(map(str, plugins))
-    plan = _plan(config, env, flags, behavior, episodes, plugin_names, tuple(map(os.fspath, opponents)), output)
+    plan = _plan(config, env, flags, behavior, episodes, plugin_names, opponents, output)
     settings = plan.settings({})
     workers = Workers(parallel or _usual_workers(settings))
     with open_study(plan, storage, with_seed(settings).env_settings.seed) as study:

@@ -93,7 +93,7 @@ def test_the_architecture_names_files_that_exist():
     assert len(paths) > 40 and not [path for path in paths if not any((each / path).exists() for each in folders)]
 
 
-@pytest.mark.parametrize("name", ["first-game", "auto", "ppo", "sac", "poca", "nsac", "networks"])
+@pytest.mark.parametrize("name", ["first-game", "auto", "ppo", "sac", "poca", "nsac", "networks", "changing", "tuning"])
 def test_the_configs_are_valid(name, capsys):
     (text,) = re.findall(r"```yaml\n(.*?)```", page(name), re.S)
     Path("c.yaml").write_text(text)

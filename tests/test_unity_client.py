@@ -181,3 +181,15 @@ def test_a_clone_of_what_unitys_recorder_wrote_plays_the_scene(unity_game, cue, 
         jaxagents.evaluate("results/ppo", episodes=500, deterministic=True, base_port=port)
     (result,) = results(log)
     assert result["right"] > 0.95 and result["aim"] > 0.9
+
+
+def test_a_skill_survives_more_values_and_stacked_frames(unity_game):
+    train(unity_game, "", config())
+    (trained,) = results()
+    assert trained["right"] > 0.9
+    for earlier, words in (("ppo", "pad=2"), ("pad=2", "pad=3 stack=3")):
+        for steps in (960, 20_000):  # The first ends before any update.
+            run = train(unity_game, words, config(steps), initialize_from=earlier, run_id=words, force=True)
+            (grown,) = results(run.folder / "run_logs" / "Player-0.log")
+            print(words, steps, trained, grown)
+            assert grown["right"] > 0.9 * trained["right"] and grown["aim"] > 0.9 * trained["aim"]

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from jaxagents.commands.shell import prepare_jax, ranged
-from jaxagents.config.flags import PLUGIN_HELP, add_flag
+from jaxagents.config.flags import PLUGIN_HELP, add_flag, add_set_flag
 from jaxagents.log import logger
 
 _FLAGS = "run_id", "results_dir", "force", "seed", "float_image_order", "device"
@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     for key in _FLAGS:
         add_flag(parser, key)
+    add_set_flag(parser)
     parser.add_argument("--plugin", action="append", help=PLUGIN_HELP)
 
 
@@ -35,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
     from jaxagents.runtime import devices
     from jaxagents.training.session import Session
 
-    flags = {key: getattr(args, key) for key in _FLAGS if key in args}
+    flags = {key: getattr(args, key) for key in (*_FLAGS, "set") if key in args}
     # What the config says of its run is for the training that follows.
     afresh = dict.fromkeys(("resume", "load_model", "inference", "force"), False) | {"initialize_from": None}
     settings = with_seed(load_settings(args.config or {"default_settings": {}}, afresh | flags))

@@ -75,8 +75,7 @@ def add_flag(parser: Any, key: str) -> None:
     parser.add_argument(*spellings, dest=key, **options)
 
 
-def add_override_flags(parser: argparse.ArgumentParser) -> None:
-    """Adds `--set` and `--max-steps`, whose keys are in the result only if they are typed."""
+def add_set_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--set",
         action="append",
@@ -84,6 +83,11 @@ def add_override_flags(parser: argparse.ArgumentParser) -> None:
         default=argparse.SUPPRESS,
         help="Overrides a setting, as in hyperparameters.learning_rate=1e-3. Can be repeated.",
     )
+
+
+def add_override_flags(parser: argparse.ArgumentParser) -> None:
+    """Adds `--set` and `--max-steps`, whose keys are in the result only if they are typed."""
+    add_set_flag(parser)
     parser.add_argument("--max-steps", metavar="N", default=argparse.SUPPRESS, help="Sets every behavior's max_steps.")
 
 

@@ -32,7 +32,7 @@ _FRESH_SEEDS = 100_000  # The reruns' seeds lie so far beyond the trials'.
 _STATES: dict[TrialState, State] = {
     TrialState.COMPLETE: "finished",
     TrialState.PRUNED: "stopped early",
-    TrialState.FAIL: "crashed",
+    TrialState.FAIL: "interrupted",
     TrialState.RUNNING: "running",
 }
 # The attributes that we give Optuna's trials.
@@ -188,9 +188,8 @@ class Search:
         with self._lock:
             if outcome.error:
                 trial.set_user_attr(_ERROR, outcome.error)
-                self._study.tell(trial, state=TrialState.FAIL)
-            else:
-                self._study.tell(trial, outcome.score, TrialState.PRUNED if outcome.score is None else None)
+            # A crash counts as pruned, since Optuna ignores a failed trial, and would try its settings again.
+            self._study.tell(trial, outcome.score, TrialState.PRUNED if outcome.score is None else None)
             _announce(f"Trial {trial.number}" + ("" if settings else ", the config as it stands,"), outcome, settings)
             self.summary()
             self._crashes = self._crashes + 1 if outcome.error and self._crashes is not None else None
@@ -232,7 +231,7 @@ class Search:
         steps = self._plan.chosen.max_steps
         return Trial(
             number=trial.number,
-            state="interrupted" if _was_interrupted(trial) else _STATES[trial.state],
+            state="crashed" if _ERROR in trial.user_attrs else _STATES[trial.state],
             settings=trial.user_attrs.get(_SETTINGS, {}),
             score=trial.value if trial.state == TrialState.COMPLETE else None,
             curve=[(part * steps // PARTS, value) for part, value in sorted(trial.intermediate_values.items())],
@@ -241,8 +240,7 @@ class Search:
 
 
 def _was_interrupted(trial: FrozenTrial) -> bool:
-    """A trial that crashed has an error."""
-    return trial.state == TrialState.FAIL and _ERROR not in trial.user_attrs
+    return trial.state == TrialState.FAIL
 
 
 def _owner(process: psutil.Process) -> list[Any]:

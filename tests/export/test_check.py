@@ -3,6 +3,7 @@ import onnx
 import pytest
 
 from jaxagents.export.check import check_model
+from jaxagents.export.cost import cost_of
 from tests.export.test_model import PLAIN_MODELS, exported
 
 
@@ -74,3 +75,15 @@ def test_a_broken_model_gets_its_cause(change, fatal, words):
 def test_files_that_are_not_models():
     for data in (b"", b"behaviors: {}", exported(PLAIN_MODELS["discrete"]).SerializeToString()[:300]):
         assert [(flaw.fatal, "not an ONNX model" in flaw.text) for flaw in check_model(data)] == [(True, True)]
+
+
+def test_the_cost_of_real_models_is_that_of_their_layers(corpus):
+    picture = 20 * 20 * 16 * 8 * 8 * 12 + 9 * 9 * 32 * 4 * 4 * 16 + 9 * 9 * 32 * 128
+    expected = {
+        "continuous": 8 * 128 + 128 * 128 + 128 * 2,
+        "lstm_discrete": 2 * 128 + 128 * 128 + 4 * 128 * (128 + 128) + 128 * 4,
+        "visual": picture + 2 * 128 * 128 + 128 * 2,
+    }
+    for name, multiply_adds in expected.items():
+        data = (corpus / "onnx" / f"{name}.onnx").read_bytes()
+        assert cost_of(data) == (len(data), multiply_adds)

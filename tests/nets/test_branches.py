@@ -117,9 +117,7 @@ def test_a_shared_layer_is_stored_and_exported_as_a_layer_for_each_branch(capsys
         Checkpoint.read(grown.folder / "A" / "checkpoint.safetensors").arrays,
         "policy/params/head/branches_9/bias",
     )
-    assert (
-        arrays[name] == checkpoint.arrays[name]
-    ).all() and "branches_10/bias is not saved" in capsys.readouterr().err
+    assert (arrays[name] == checkpoint.arrays[name]).all() and "It has gained branch 10" in capsys.readouterr().out
 
 
 @pytest.mark.usefixtures("forget_registrations")

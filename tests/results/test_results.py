@@ -187,7 +187,10 @@ def test_initialising_takes_the_weights_but_not_the_step(flags, init_path):
 def test_initialising_names_what_does_not_fit(capsys):
     train()
     run = train(100, network={"num_layers": 2}, flags={"initialize_from": "ppo", "run_id": "b"})
-    assert "layers_1/kernel is not saved" in capsys.readouterr().err
+    assert (
+        "has lost its skill, and starts nearly from nothing. The setting num_layers was 1 and is 2"
+        in capsys.readouterr().err
+    )
     assert Checkpoint.read(run.folder / LATEST).arrays["opt_state/count"] == 6
 
 

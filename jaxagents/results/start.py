@@ -37,6 +37,7 @@ class Start(NamedTuple):
     state: LearnerState
     resumed: Checkpoint | None = None
     imported: bool = False  # Whether the run began with a trained actor and untrained critics.
+    initialized: bool = False  # Whether it begins now, from an earlier policy.
 
 
 def require_free_folder(run: RunSettings, *, resumable: bool = True) -> None:
@@ -127,19 +128,19 @@ def _from_earlier_run(
     elif not behavior.init_path or Path(behavior.init_path).suffix.lower() == ".pt":
         mention_later_model(path)
     state, actor_waits = initialize(name, path, checkpoint, actor, fresh, behavior)
-    return Start(state, imported=actor_waits)
+    return Start(state, imported=actor_waits, initialized=True)
 
 
 def shared_start(cluster: Cluster, find: Callable[[], Start], actor: Actor, fresh: LearnerState) -> Start:
     """Gives every host what process 0 can `find` in its files."""
 
     def packed() -> tuple[Any, ...]:
-        state, resumed, imported = find()
-        return jax.tree.leaves(state), resumed and resumed._asdict() | {"actor": None}, imported
+        state, resumed, *origin = find()
+        return jax.tree.leaves(state), resumed and resumed._asdict() | {"actor": None}, origin
 
-    leaves, resumed, imported = cluster.from_leader(packed)
+    leaves, resumed, origin = cluster.from_leader(packed)
     state = jax.tree.unflatten(jax.tree.structure(fresh), leaves)
-    return Start(state, resumed and Checkpoint(**resumed | {"actor": actor}), imported)
+    return Start(state, resumed and Checkpoint(**resumed | {"actor": actor}), *origin)
 
 
 def _resume(path: Path, checkpoint: Checkpoint, actor: Actor, fresh: LearnerState, behavior: BehaviorSettings) -> Start:

@@ -47,6 +47,9 @@ from jaxagents.training.learner import Learner
 from jaxagents.training.saver import Saver
 from jaxagents.training.steps import StepCounter
 from jaxagents.training.stored_algorithm import algorithm_notes, export_fault
+from jaxagents.training.update_schedule import UpdateSchedule
+
+_FIRST_REPLAY_STEPS = 5000
 
 
 class RunContext(NamedTuple):
@@ -87,6 +90,8 @@ class Behavior:
         flags = run.settings.checkpoint_settings
         recipe = assemble(name, spec, settings)
         start = self._find_start(recipe.algorithm)
+        if start.initialized and not (start.imported or recipe.algorithm.on_policy or flags.inference):
+            recipe = recipe._replace(update_schedule=self._with_first_replay(recipe.update_schedule))
         resumed = start.resumed
         self._resumed = bool(resumed)
         notes = resumed.notes if resumed else {}
@@ -247,6 +252,14 @@ class Behavior:
     def _purpose(self, purpose: str, per_host: bool) -> str:
         host = self._run.cluster.index
         return f"{purpose} {host}" if per_host and host else purpose
+
+    def _with_first_replay(self, schedule: UpdateSchedule) -> UpdateSchedule:
+        """Trained critics would overfit a replay of a few steps, and lead the actor astray."""
+        steps = min(_FIRST_REPLAY_STEPS, self.settings.max_steps // 5)
+        if steps <= schedule.buffer_init_steps:
+            return schedule
+        logger.info(f"{self.name} fills its replay for {steps:,} steps before it learns, so that its skill is safe.")
+        return schedule._replace(buffer_init_steps=steps)
 
     def _find_start(self, algorithm: Algorithm) -> Start:
         key = seeds.key_for(self._seed, self.name, "init", 0)

@@ -17,6 +17,7 @@ from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.env import Outcome, Task, View
 from jaxagents.growth.sensors import ValueEdits, match_sensors
 from jaxagents.nets import Actor, Architecture
+from jaxagents.results.checkpoint import Checkpoint
 from jaxagents.results.initializing import initialize
 from jaxagents.training.stored_algorithm import checkpoint_of
 from tests.growth.test_exactness import grown_state, random_state
@@ -139,6 +140,21 @@ class Aim(Task):
     def step(self, state, actions):
         reward = 1 - jnp.abs(actions["A"].continuous - state).sum()
         return state, {"A": Outcome.alone(reward, terminated=True, out_of_time=False)}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("on_host", [False, True])
+def test_a_replay_fills_before_an_earlier_policy_learns(on_host):
+    entry = {
+        "trainer_type": "sac",
+        "hyperparameters": {"steps_per_update": 10},
+        "network_settings": {"hidden_units": 8},
+    }
+    env = jaxagents.env.BuiltinEnvironment(Aim()) if on_host else Aim()
+    jaxagents.learn({"default_settings": entry}, env, max_steps=300)
+    run = jaxagents.learn({"default_settings": entry}, env, max_steps=3000, run_id="next", initialize_from="ppo")
+    updates = Checkpoint.read(run.folder / "A" / "checkpoint.safetensors").gradient_steps
+    assert updates == pytest.approx((run.steps["A"] - 600) / 10, abs=12)
 
 
 @pytest.mark.slow

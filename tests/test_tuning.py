@@ -43,7 +43,7 @@ def jobs(monkeypatch):
     return seen
 
 
-def test_a_study_prunes_survives_crashes_resumes_reruns_and_is_reported(jobs, capsys):
+def test_a_study_survives_crashes_resumes_reruns_and_is_reported(jobs, capsys):
     words = ["tune", write({"behaviors": {"Basic": ENTRY}, "tune": SPACE}), "--env", "builtin:Basic", "--seed", "1"]
     words += ["--trials", "14", "--parallel", "1", "-o", "best.yaml"]
     with pytest.raises(SystemExit, match="130"):
@@ -54,7 +54,7 @@ def test_a_study_prunes_survives_crashes_resumes_reruns_and_is_reported(jobs, ca
     states = [trial.state for trial in study.trials]
     assert study.trials[:6] == before.trials[:6] and not study.trials[0].settings and len(states) == 15
     assert states[6] == "interrupted" and study.trials[6].settings == study.trials[7].settings
-    assert {"finished", "stopped early", "crashed"} < set(states)
+    assert {"finished", "crashed"} < set(states)
     seeds = [job.flags["seed"] for job in jobs]
     assert len(jobs) == 15 + 9 and len(set(seeds[15:])) == 3 and not set(seeds[15:]) & set(seeds[:15])
     rate = load_settings("best.yaml").behaviors["Basic"].hyperparameters.learning_rate
@@ -74,6 +74,23 @@ def test_a_start_that_is_not_beaten_is_kept_and_the_hours_end_a_study(jobs):
     study = jaxagents.tune(config, "builtin:Basic", hours=0, parallel=1, base_port=7000)
     assert len(study.trials) == 2 and not study.beats_start and not study.best.settings and "Keep it" in study.verdict
     assert load_settings("results/tune/best.yaml") == load_settings({"default_settings": ENTRY})
+
+
+def test_a_mended_study_starts_over_prunes_what_trails_and_shuns_what_crashes_on_some_seeds(monkeypatch):
+    outcomes = iter([None] * 3 + [5, 6, 1, 7] + [5, 5] + [9, None] + [6, 6])
+
+    def run(_, job, goes_on=lambda *_: True):
+        if (score := next(outcomes)) is None:
+            return Outcome(error="Boom")
+        return Outcome(score) if all(goes_on(part, score) for part in range(1, 21)) else Outcome()
+
+    monkeypatch.setattr(Workers, "run", run)
+    arguments = {"default_settings": ENTRY, "tune": SPACE}, "builtin:Basic"
+    with pytest.raises(jaxagents.JaxAgentsError, match="Every trial so far"):
+        jaxagents.tune(*arguments, trials=4, parallel=1, reruns=2)
+    study = jaxagents.tune(*arguments, trials=4, parallel=1, reruns=2)
+    assert [trial.state for trial in study.trials[3:]] == ["finished", "finished", "stopped early", "finished"]
+    assert [each.trial for each in study.finalists] == [4, 3, 6] and study.start.trial == 3
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from jaxagents.inference.trained_policy import TrainedPolicy
 from jaxagents.log import logger
 from jaxagents.metrics.intervals import is_clearly_higher
 from jaxagents.results.checkpoint import Checkpoint, DamagedCheckpoint
-from jaxagents.results.folder import RunFolder, behaviors_in, numbered_checkpoints
+from jaxagents.results.folder import LATEST, RunFolder, behaviors_in, numbered_checkpoints
 
 MOST_POLICIES = 100
 
@@ -101,6 +101,8 @@ def rank(
 def checkpoints_of(run: Path, behavior: str | None) -> tuple[str, list[Path]]:
     """Returns the behavior, and one file for each of its policies that the run has kept, oldest first."""
     folder = RunFolder(run)
+    if (run / LATEST).exists():
+        raise JaxAgentsError(f"{run} is one behavior's folder. Give the run's, {run.parent}, and use --behavior.")
     names = list(map(unquote, behaviors_in(run)))
     names = names or [unquote(each.name) for each in sorted(run.glob("*")) if numbered_checkpoints(each, ".onnx")]
     if not names:

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--against", action="append", default=[], metavar="POLICY", help="A fixed opponent. Can be repeated."
     )
     parser.add_argument("--storage", metavar="URL", help="A database of Optuna's, for several machines to share.")
-    parser.add_argument("--run-id", default="tune", help="Names the study and its folder. Default: %(default)s.")
+    parser.add_argument("--run-id", help="Names the study and its folder. Default: tune.")
     parser.add_argument("--auto", action="store_true", help="Tunes what auto chooses.")
     parser.add_argument("--plugin", action="append", help=PLUGIN_HELP)
     add_override_flags(parser)

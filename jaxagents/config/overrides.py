@@ -56,6 +56,8 @@ def _paths(config: Block, key: str, place: str) -> list[list[str]]:
         return [[first, *rest]]
 
     named = key.removeprefix("behaviors.")
+    if named in listed:
+        raise ConfigError(f"{place}: {key} is a whole behavior. Name one of its settings, as in {key}.max_steps.")
     for name in sorted(listed, key=len, reverse=True):  # A name may hold dots.
         if named.startswith(f"{name}."):
             return [["behaviors", name, *named.removeprefix(f"{name}.").split(".")]]

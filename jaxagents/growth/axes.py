@@ -42,3 +42,14 @@ def take(values: np.ndarray, source: np.ndarray, axis: int) -> np.ndarray:
     padding = [(0, 0)] * values.ndim
     padding[axis] = 0, 1
     return np.take(np.pad(values, padding), source, axis)
+
+
+def told_apart(kernel: np.ndarray, before: int) -> np.ndarray:
+    """Adds noise to a kernel's rows from `before` on, which read `repeated` units. It cancels among a unit's copies.
+
+    Several copies that were read alike would get equal gradients, and so would stay equal for ever.
+    """
+    noise = np.random.default_rng(0).normal(0, 0.3 * kernel[:before].std(), kernel[before:].shape)
+    for unit in range(min(before, len(noise))):
+        noise[unit::before] -= noise[unit::before].mean(axis=0)
+    return np.concatenate([kernel[:before], kernel[before:] + noise])

@@ -125,6 +125,12 @@ class Change:
                 yield f"It no longer reads sensor {sensor_names(self.before.spec)[index]!r}, of shape {shape}."
         names = sensor_names(self.now.spec)
         for index, match in kept.items():
+            if other := match.other_reading:
+                yield (
+                    f"Sensor {names[index]!r} is taken to have had {match.before.frames} frames of "
+                    f"{match.before.values} values, but may have had {other.frames} of {other.values}. Say which "
+                    "values are new in inserted_values, where [] means none."
+                )
             if match.removed:
                 taken = "" if match.was_told else ", taken from the end. If not, set removed_values"
                 yield f"Sensor {names[index]!r} has lost {_numbered('value', match.removed)}{taken}."

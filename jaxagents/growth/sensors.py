@@ -37,6 +37,7 @@ class SensorMatch(NamedTuple):
     now: Frames
     frame_source: np.ndarray  # For each value of a frame, the earlier one or `NEW`.
     was_told: bool  # Whether a setting gave that.
+    other_reading: Frames | None = None  # What a model's sensor may also have been.
 
     @property
     def source(self) -> np.ndarray:
@@ -94,7 +95,7 @@ def _distance(old: ObservationSpec, new: ObservationSpec) -> tuple[int, ...] | N
         return None
     growth = value_count(new) - value_count(old)
     if old.name and plain_name(old) == plain_name(new):
-        return (0,)
+        return 0, old.name != new.name, bool(_SIZE.search(old.name)) != bool(_SIZE.search(new.name)), abs(growth)
     if old.shape == new.shape:
         return (1,)
     if old.name and new.name:
@@ -116,7 +117,7 @@ def match_sensors(before: BehaviorSpec, now: BehaviorSpec, edits: ValueEdits) ->
             matches.append(None)
             continue
         earlier = before.observation_specs[pairs[index]]
-        match = _match(name, pairs[index], earlier, sensor, inserted.get(index, set()), removed.get(index, set()))
+        match = _match(name, pairs[index], earlier, sensor, inserted.get(index), removed.get(index))
         changed_colour = len(sensor.shape) == 3 and {match.before.values, match.now.values} == _GRAY_AND_COLOUR
         matches.append(None if changed_colour and not match.was_told else match)
     return matches
@@ -142,14 +143,20 @@ def _by_position(
 
 
 def _match(
-    name: str, old: int, earlier: ObservationSpec, sensor: ObservationSpec, inserted: set[int], removed: set[int]
+    name: str,
+    old: int,
+    earlier: ObservationSpec,
+    sensor: ObservationSpec,
+    inserted: set[int] | None,
+    removed: set[int] | None,
 ) -> SensorMatch:
     now = _frames(sensor)
-    was_told = bool(inserted or removed)
+    was_told = inserted is not None or removed is not None
+    inserted = inserted or set()
+    removed = removed or set()
     values_if_told = now.values - len(inserted) + len(removed)
-    before = (
-        _frames(earlier) if earlier.name or not sensor.name else _guess_frames(earlier, now, values_if_told, was_told)
-    )
+    readings = [_frames(earlier)] if earlier.name or not sensor.name else _readings(earlier, now, values_if_told)
+    before = readings[0]
     if not was_told:
         inserted = set(range(before.values, now.values))
         removed = set(range(now.values, before.values))
@@ -163,7 +170,7 @@ def _match(
         )
     source = np.full(now.values, NEW)
     source[places] = stay
-    return SensorMatch(old, before, now, source, was_told)
+    return SensorMatch(old, before, now, source, was_told, None if was_told or len(readings) == 1 else readings[1])
 
 
 def _frames(sensor: ObservationSpec) -> Frames:
@@ -172,10 +179,12 @@ def _frames(sensor: ObservationSpec) -> Frames:
     return Frames(frames, size // frames) if frames and size % frames == 0 else Frames(1, size)
 
 
-def _guess_frames(earlier: ObservationSpec, now: Frames, values: int, was_told: bool) -> Frames:
-    """A model has no names, so it does not say how many frames it had. One change is likelier than two."""
+def _readings(earlier: ObservationSpec, now: Frames, values: int) -> list[Frames]:
+    """A model does not say how many frames it had. It returns the likely readings, in which only one thing changed."""
     size = value_count(earlier)
-    same_values = Frames(size // values, values) if values > 0 and size and size % values == 0 else None
-    if same_values and (was_told or same_values.frames == 1 or now.frames == 1 or size % now.frames):
-        return same_values
-    return Frames(now.frames, size // now.frames) if size % now.frames == 0 else Frames(1, size)
+    same_frames = Frames(now.frames, size // now.frames) if size % now.frames == 0 else None
+    if not (values > 0 and size and size % values == 0):
+        return [same_frames or Frames(1, size)]
+    same_values = Frames(size // values, values)
+    is_sure = 1 in (same_values.frames, now.frames) or same_frames == same_values
+    return [same_values] if is_sure or not same_frames else [same_values, same_frames]

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from jaxagents.growth.axes import NEW, take
+from jaxagents.growth.axes import NEW, take, told_apart
 from jaxagents.growth.bodies import BodyTransfer, widened
 from jaxagents.growth.change import Change
 from jaxagents.growth.heads import action_head, value_head, with_other_squashing
@@ -24,6 +24,7 @@ _OF_OPTIMIZERS = "opt_state/", "rate_factor"
 _AFRESH = "key", "cloning/"
 _PART = re.compile(r"(.*?/)(body|head)/(.*)")
 _GROUP_INPUT = re.compile(r"(.*/)?critic/(observing|acting)/kernel")
+_READS_UNITS = re.compile(r".*?/(head/|body/(mlp/layers_[1-9]|blocks/|lstm/)).*kernel")
 _COMES_WITH_A_SENSOR = re.compile(r".*?/body/(images_|entities/|encoders_).*")
 
 
@@ -79,7 +80,16 @@ class _Transfer:
         if "/nu/" in path and values.any() and not np.array_equal(values, self._saved.get(path, ())):
             # Adam has forgotten that it once corrected for a variance of 0, so that would give large first steps.
             return np.where(values == 0, values[values > 0].mean(), values)
+        if self._reads_copied_units(path):
+            return told_apart(values, len(self._saved[path]))
         return values
+
+    def _reads_copied_units(self, path: str) -> bool:
+        is_weight = path.startswith((_ACTOR, "critic/", "target/")) and path.endswith("kernel") and path in self._saved
+        if not is_weight or self._change.now.architecture.own_parts or not self._change.now.architecture.widths:
+            return False
+        has_grown = len(self._fresh[path]) > len(self._saved[path])
+        return has_grown and bool(_READS_UNITS.fullmatch(path) or self._is_value_head(path))
 
     def may_be_new(self, path: str) -> bool:
         """Returns whether the rest can be kept without it, as without the encoder of a new sensor."""

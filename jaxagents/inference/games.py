@@ -37,6 +37,12 @@ class Record(NamedTuple):
     def reversed(self) -> "Record":
         return Record(self.losses, self.draws, self.wins)
 
+    def agreed_with(self, other: "Record") -> "Record":
+        """Returns it with draws for the games that both sides lost or won, as when a tie ends on a time penalty."""
+        wins = min(self.wins, other.losses)
+        losses = min(self.losses, other.wins)
+        return Record(wins, self.games - wins - losses, losses)
+
     def mirrors(self, other: "Record") -> bool:
         """Returns whether about as many were won as the other side lost. The two may not follow the very same games."""
         allowed = max(_USUAL_DISAGREEMENT * self.games, 2 * self.games**0.5)

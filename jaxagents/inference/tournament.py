@@ -117,8 +117,11 @@ class Tournament:
         stepper = Stepper(lambda: [ProgressRow(title, counters[0].record.games, games)], "games")
         stepper.run(self._source, self._settings, act, is_over)
         _require_finished(is_over(), stepper.stop)
-        record = counters[0].record
-        return Side(own, record, record.mirrors(counters[1].record), self._are_the_same(files[own], files[other]))
+        record, other_record = (counter.record for counter in counters)
+        has_winners = record.mirrors(other_record)
+        if has_winners:
+            record = record.agreed_with(other_record)
+        return Side(own, record, has_winners, self._are_the_same(files[own], files[other]))
 
     def _are_the_same(self, first: PolicyFiles, second: PolicyFiles) -> bool:
         by_file = first.is_one_policy or second.is_one_policy

@@ -64,6 +64,8 @@ class Plan:
         values = self.settings({}).model_dump(mode="json")
         parts = [values[key] for key in ("default_settings", "behaviors", "environment_parameters")]
         parts += [values["checkpoint_settings"]["initialize_from"], self.behavior, given_values(self.space)]
+        env = values["env_settings"]  # On another machine, the build may lie elsewhere and have another suffix.
+        parts += [Path(env["env_path"]).stem, env["env_args"], env["num_areas"], self.episodes]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
     def require_valid_space(self) -> None:

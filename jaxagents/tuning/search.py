@@ -40,6 +40,7 @@ _IS_START = "is_start"
 _SETTINGS = "settings"
 _OWNER = "owner"
 _ERROR = "error"
+_VOID_TRIALS = "void_trials"  # Of the study.
 
 
 @contextlib.contextmanager
@@ -65,9 +66,11 @@ def open_study(plan: Plan, storage: str | None, seed: int) -> Iterator[optuna.St
                 load_if_exists=True,
             )
             agree(study, "format_version", _STORAGE_VERSION, "was begun by another version of jaxagents")
-            agree(study, "digest", plan.digest, "was begun with other settings, or another space to search")
+            agree(study, "digest", plan.digest, "was begun with other settings, another scene or another space")
             if "seed" not in study.user_attrs:
                 study.set_user_attr("seed", seed)
+            elif plan.settings({}).env_settings.seed not in (-1, study.user_attrs["seed"]):
+                logger.warning(f"No effect on a study that has begun, with seed {study.user_attrs['seed']}: --seed.")
             # Machines that share a study must not draw the same settings.
             sampler_seed = None if storage else study.user_attrs["seed"] + len(study.trials)
             study.sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=sampler_seed)
@@ -100,7 +103,7 @@ class Search:
     def run_trials(self, trials: int | None, deadline: float) -> None:
         """Runs until the study has so many, or until the reruns need the time that is left."""
         self._take_over_abandoned()
-        if not any(each.user_attrs.get(_IS_START) and not _was_interrupted(each) for each in self._study.trials):
+        if not any(each.user_attrs.get(_IS_START) and self._counts(each) for each in self._study.trials):
             self._study.enqueue_trial({}, {_IS_START: True})
 
         def work(slot: int) -> None:
@@ -143,7 +146,8 @@ class Search:
                 scores = (self._rerun_score(leader, index) for index in range(self._reruns))
                 if known := [score for score in scores if score is not None]:
                     finalists.append(Finalist(leader.number, leader.user_attrs[_SETTINGS], known))
-            finalists.sort(key=lambda each: -each.mean)  # The start comes first among equals.
+            # Settings that crash on some seeds come last, and the start comes first among equals.
+            finalists.sort(key=lambda each: (-len(each.scores), -each.mean))
             study = Study(self._plan.behavior, self._plan.measure, trials, finalists)
             write_study(self._plan.folder, study)
             return study
@@ -151,7 +155,7 @@ class Search:
     def _next_trial(self, trials: int | None, deadline: float) -> optuna.Trial | None:
         with self._lock:
             begun = [each for each in self._study.trials if each.state != TrialState.WAITING]
-            counted = [each for each in begun if not _was_interrupted(each)]
+            counted = [each for each in begun if self._counts(each)]
             seconds = [
                 each.duration.total_seconds() for each in begun if each.state == TrialState.COMPLETE and each.duration
             ]
@@ -194,6 +198,7 @@ class Search:
             self.summary()
             self._crashes = self._crashes + 1 if outcome.error and self._crashes is not None else None
             if self._crashes == _HOPELESS_CRASHES and not self._study.get_trials(states=[TrialState.COMPLETE]):
+                self._study.set_user_attr(_VOID_TRIALS, len(self._study.trials))
                 raise JaxAgentsError("Every trial so far has crashed. Mend that, and run the same command again.")
 
     def _train(self, name: str, settings: dict[str, Any], seed: int, slot: int, *goes_on: Any) -> Outcome:
@@ -219,10 +224,15 @@ class Search:
 
     def _leaders(self) -> list[FrozenTrial]:
         """Returns the start, and then the best of the others."""
-        ended = [each for each in self._study.trials if each.state.is_finished() and not _was_interrupted(each)]
+        ended = [each for each in self._study.trials if each.state.is_finished() and self._counts(each)]
         starts = [each for each in ended if each.user_attrs.get(_IS_START)]
         others = [each for each in ended if each.state == TrialState.COMPLETE and not each.user_attrs.get(_IS_START)]
         return starts[:1] + sorted(others, key=lambda each: -each.values[0])[:LEADERS]
+
+    def _counts(self, trial: FrozenTrial) -> bool:
+        """One that was interrupted does not, nor one that crashed in a sitting in which all did."""
+        is_void = _ERROR in trial.user_attrs and trial.number < self._study.user_attrs.get(_VOID_TRIALS, 0)
+        return trial.state != TrialState.FAIL and not is_void
 
     def _rerun_score(self, trial: FrozenTrial, index: int) -> float | None:
         return self._study.user_attrs.get(_rerun_name(trial, index))
@@ -237,10 +247,6 @@ class Search:
             curve=[(part * steps // PARTS, value) for part, value in sorted(trial.intermediate_values.items())],
             error=trial.user_attrs.get(_ERROR),
         )
-
-
-def _was_interrupted(trial: FrozenTrial) -> bool:
-    return trial.state == TrialState.FAIL
 
 
 def _owner(process: psutil.Process) -> list[Any]:

@@ -14,6 +14,7 @@ import psutil
 from jaxagents.api.evaluation import load_policy
 from jaxagents.config.flags import OF_BEHAVIORS, TUNING_FLAGS
 from jaxagents.config.load import Config, load_settings, read_config, with_seed
+from jaxagents.config.overrides import as_mapping
 from jaxagents.config.settings import RunSettings
 from jaxagents.config.yaml_file import dump_yaml
 from jaxagents.drivers.host.inspection import inspect_scene
@@ -122,7 +123,8 @@ def _plan(
         )
     _require_replaceable(output)
     _, flags = sources.settle_environment(env, flags)
-    flags = {"run_id": "tune", **flags, "resume": False, "load_model": False, "force": False, "inference": False}
+    run_id = as_mapping(flags.get("set")).get("checkpoint_settings.run_id", "tune")
+    flags = {"run_id": run_id, **flags, "resume": False, "load_model": False, "force": False, "inference": False}
     block = read_config(config or sources.usual_config(flags) or {"default_settings": {}})
     settings = load_settings(block, flags)
     if not settings.env_settings.env_path:
@@ -163,8 +165,13 @@ def _with_own_opponent(plan: Plan, workers: Workers, seed: int) -> Plan:
         logger.info(
             "Training an opponent with the config as it stands. To use a model of yours instead, give --against."
         )
-        if error := workers.run(plan.job(folder.path.name, {}, seed, 0)._replace(episodes=0)).error:
-            raise JaxAgentsError(f"The opponent could not be trained. {error}")
+        job = plan.job(folder.path.name, {}, seed, 0)._replace(episodes=0)
+
+        def train(slot: int) -> None:
+            if slot == 0 and (error := workers.run(job).error):
+                raise JaxAgentsError(f"The opponent could not be trained. {error}")
+
+        workers.in_each_slot(train)
         finished.touch()
     return dataclasses.replace(plan, opponents=(str(folder.path),))
 

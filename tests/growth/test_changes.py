@@ -47,6 +47,8 @@ VECTOR, STACKED = ("VectorSensor_size2", 2), ("StackingSensor_size2_VectorSensor
         ([("", 1), ("", 2)], [("", 2), ("", 2)], [(0, [0, -1]), (1, [0, 1])]),
         ([("", 1), ("", 2)], [("A", 3), ("B", 1), ("C", 2)], [None, (0, [0]), (1, [0, 1])]),
         ([("", 2), ("", 1)], [("A", 1), ("B", 2)], [(1, [0]), (0, [0, 1])]),
+        ([VECTOR], [("VectorSensor", 2), ("VectorSensor_size3", 3)], [None, (0, [0, 1, -1])]),
+        ([("", 4)], [("StackingSensor_size4_VectorSensor_size2", 8)], [(0, [-1] * 4 + [0, 1, 2, 3])]),
         ([("", 3)], [STACKED], [(0, [-1, -1, -1, 0, 1, 2])]),
         ([("", 4)], [STACKED], [(0, [0, 1, -1, 2, 3, -1])]),
     ],
@@ -63,6 +65,27 @@ def test_settings_say_where_values_came_and_went():
             sources([VECTOR], [STACKED], inserted={"VectorSensor": inserted})
     with pytest.raises(ConfigError, match="names 'Vector', but the sensors that both scenes have are: 'Stack"):
         sources([VECTOR], [STACKED], inserted={"Vector": [0]})
+
+
+def test_a_models_frames_are_in_doubt_until_a_setting_says():
+    before, now = spec_of(("", 36)), spec_of(("StackingSensor_size6_VectorSensor_size9", 54))
+    edits = ValueEdits(), ValueEdits({"#0": []}), ValueEdits({"#0": [6, 7, 8]})
+    matches = [match_sensors(before, now, each)[0] for each in edits]
+    assert [(each.before, each.other_reading) for each in matches] == [((4, 9), (6, 6)), ((4, 9), None), ((6, 6), None)]
+
+
+@pytest.mark.parametrize("rms_norm", [False, True])
+def test_the_copies_of_a_unit_get_gradients_of_their_own(rms_norm):
+    narrow, wide = (PPO(Actor(vector_spec([3], 2), Architecture((n, n), rms_norm=rms_norm))) for n in (4, 16))
+    policy = grown_state(narrow, random_state(narrow, 0), wide)[2].policy
+
+    def mean(params):
+        return wide.actor.run(
+            policy.replace(params=params), [np.ones((1, 3))], np.zeros((1, 0))
+        ).distribution.mean.sum()
+
+    for layer in jax.jit(jax.grad(mean))(policy.params)["body"]["mlp"].values():
+        assert np.abs(layer["bias"][4:8] - layer["bias"][8:12]).max() > 1e-3
 
 
 def own_body(sensors, architecture):

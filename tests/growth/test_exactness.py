@@ -88,8 +88,8 @@ def random_case(seed):
         **network,
     )
     is_normalised = network or any(each.goal for each in old)
-    widths = tuple(width * pick(1, 2) if is_normalised else width + pick(0, 4) for width in narrow.widths)
-    wide = pick(narrow, dataclasses.replace(narrow, widths=widths, memory_size=memory and memory + pick(0, 2)))
+    widths = tuple(width * pick(1, 2, 3) if is_normalised else width + pick(0, 4, 12) for width in narrow.widths)
+    wide = pick(narrow, dataclasses.replace(narrow, widths=widths, memory_size=memory and memory + pick(0, 2, 8)))
     earlier, present = (
         kind(kind.make_actor(BehaviorSpec([each.spec() for each in sensors], actions), architecture))
         for sensors, actions, architecture in ((old, before, narrow), (new, now, wide))

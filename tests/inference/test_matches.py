@@ -17,7 +17,7 @@ from jaxagents.api.ranking import Place
 from jaxagents.api.tiers import spaced
 from jaxagents.env import Outcome, Task, View
 from jaxagents.env.source import Report
-from jaxagents.inference.games import GameCounter
+from jaxagents.inference.games import GameCounter, Record
 from jaxagents.metrics.intervals import interval_of_share, margin_of_difference
 from jaxagents.nets import Actor, Architecture
 from jaxagents.results.best import LearnerAtStep
@@ -58,6 +58,10 @@ class Solo(Duel):
 
     def step(self, state, actions):
         return state, {"A": Outcome.alone(actions["A"].continuous.sum(), terminated=True, out_of_time=False)}
+
+
+def test_a_game_that_both_lose_is_a_draw():
+    assert Record(42, 0, 58).agreed_with(Record(43, 0, 57)) == (42, 15, 43)
 
 
 def bidding(mean):

@@ -64,7 +64,7 @@ def test_a_study_survives_crashes_resumes_reruns_and_is_reported(jobs, capsys):
     main(["report", "results/tune"])
     page = Path("report.html").read_text(encoding="utf-8")
     assert study.verdict.replace("'", "&#39;") in page and "&lt;b&gt;Boom" in page and "<svg" in page
-    assert "other settings" in failure(capsys, *words, "--max-steps", "7000")
+    assert "other settings: behaviors.Basic.max_steps" in failure(capsys, *words, "--max-steps", "7000")
     assert "tune did not write it" in failure(capsys, *words, "-o", "c.yaml")
 
 
@@ -101,10 +101,11 @@ def test_a_mended_study_starts_over_prunes_what_trails_and_shuns_what_crashes_on
         ({"hyperparameters.lambd": {"min": 0, "max": 2}}, "lambd is 2"),
     ],
 )
-def test_a_space_that_cannot_be_searched_costs_no_trial(space, words):
+def test_a_space_that_cannot_be_searched_costs_no_trial(space, words, capsys):
     with pytest.raises(jaxagents.ConfigError, match=words):
         jaxagents.tune({"default_settings": ENTRY, "tune": space}, "builtin:Basic")
     assert not Path("results").exists()
+    assert words in failure(capsys, "check", write({"default_settings": ENTRY, "tune": space}))
 
 
 @pytest.mark.slow

@@ -24,6 +24,7 @@ from jaxagents.training import sources
 from jaxagents.training.curriculum import Curriculum
 
 REAL_TIME = {"time_scale": 1, "capture_frame_rate": 0, "target_frame_rate": 60}
+_A_SAMPLER = "{sampler_type: uniform, sampler_parameters: {min_value: 1, max_value: 4}}"
 _DEEPEST_POLICY = 3  # A tier's model lies so many folders below its run.
 
 Playable: TypeAlias = str | os.PathLike[str] | TrainedPolicy
@@ -57,11 +58,15 @@ def stage_for(
         raise ConfigError("--same-env takes the run's own build, so leave out either that or --env.")
     config = _scene_of_run(policy) if same_env else {}
     parameters = {**config.get("environment_parameters", {}), **(environment_parameters or {})}
+    for name, value in parameters.items():
+        if isinstance(value, Mapping) and not value.keys() & {"sampler_type", "sampler_parameters", "curriculum"}:
+            raise ConfigError(f"The parameter {name} needs a number, or a sampler such as {_A_SAMPLER}.")
     config["environment_parameters"] = parameters or None
     settings = with_seed(load_settings(config, (REAL_TIME if realtime else {}) | flags))
     if same_env:
         words = [settings.env_settings.env_path or "the Editor", *(settings.env_settings.env_args or ())]
         logger.info(f"Playing where the run trained: {' '.join(words)}")
+        Curriculum(settings, [], announce=False).announce()
     sources.check_parameters(settings, env)
     if realtime and sources.in_process(settings, env):
         logger.warning("realtime has no effect: only a build or the Editor is told its speed.")

@@ -58,7 +58,10 @@ class Tiers:
     def __repr__(self) -> str:
         scores = {place.policy: self.ranking.describe(place) for place in self.ranking.places}
         rows = [f"  {tier.name:<6}  {scores[tier.name]}, from step {tier.step:,}: {tier.model}" for tier in self.tiers]
-        unclear = "Some are not clearly apart. More --episodes may tell, or the run has too few different levels."
+        pairs = itertools.pairwise(self.ranking.places)
+        close = "; ".join(f"{upper.policy} and {lower.policy}" for upper, lower in pairs if not upper.beats_next)
+        fault = f"Not clearly apart: {close}." if close else "They came out in another order."
+        unclear = f"{fault} More --episodes may tell, or the run has too few different levels."
         verdict = "Each is clearly better than the one before." if self.is_clear else unclear
         return "\n".join([f"{self.ranking.measure}, on fresh episodes, with its 95% interval:", *rows, verdict])
 

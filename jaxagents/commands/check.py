@@ -2,15 +2,18 @@
 
 import argparse
 import contextlib
+import functools
 import json
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxagents.commands import looking
+from jaxagents.config.behavior import AUTO, BehaviorSettings
 from jaxagents.config.faults import load_or_list_faults
 from jaxagents.config.flags import FLAGS, PLUGIN_HELP, add_override_flags
 from jaxagents.config.load import load_settings, with_seed
+from jaxagents.config.overrides import as_mapping
 from jaxagents.config.settings import RunSettings
 from jaxagents.errors import ConfigError, DemonstrationError, JaxAgentsError
 from jaxagents.findings.finding import Finding, warnings_among
@@ -110,6 +113,7 @@ def _check_config(path: Path, flags: dict[str, Any], resolved: bool) -> Outcome:
     from jaxagents.training.preflight import obstacles
 
     settings = load_or_list_faults(path, flags)
+    _require_searchable(path, flags, settings)
     for obstacle in obstacles(settings):
         logger.warning(obstacle)
     findings = [
@@ -122,6 +126,25 @@ def _check_config(path: Path, flags: dict[str, Any], resolved: bool) -> Outcome:
     entries = ", ".join(f"{key} ({entry.trainer_type})" for key, entry in settings.entries.items())
     print(dump_yaml(settings.model_dump()) if resolved else f"{path} is valid. It sets: {entries or 'no behavior'}.")
     return Outcome(findings, fails=False)
+
+
+def _require_searchable(path: Path, flags: dict[str, Any], settings: RunSettings) -> None:
+    """The `tune:` section must fit one of the entries. What `auto` allows is known only in the scene."""
+    from jaxagents.tuning.space import faults_of
+
+    def changed(place: str, key: str, value: Any) -> BehaviorSettings:
+        with silenced():
+            overrides = as_mapping(flags.get("set")) | {f"{place}.{key}": value}
+            return load_settings(path, flags | {"set": overrides}).entries[place]
+
+    if not settings.tune or any(entry.trainer_type == AUTO for entry in settings.entries.values()):
+        return
+    faults = [
+        list(faults_of(settings.tune, entry, functools.partial(changed, place)))
+        for place, entry in settings.entries.items()
+    ]
+    if faults and all(faults):
+        raise ConfigError("\n".join(f"{path}: {fault}" for fault in min(faults, key=len)))
 
 
 def _settings_for_scene(path: Path | None, kind: str, flags: dict[str, Any]) -> RunSettings:

@@ -59,7 +59,12 @@ class Curriculum:
         self._smoothed: dict[str, tuple[float, int]] = {}  # And how many values its window had seen by then.
         self._descriptions = 0
         self._warned: set[str] = set()
-        for name in self._parameters if announce else ():
+        if announce:
+            self.announce()
+
+    def announce(self) -> None:
+        """Says which lesson each parameter is in, and its value."""
+        for name in self._parameters:
             self._announce(name)
 
     def notes(self) -> dict[str, Any]:

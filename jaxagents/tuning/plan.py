@@ -1,8 +1,7 @@
 """What all trials of a study have in common, and the job of each."""
 
-import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from jaxagents.env.unity.protocol import BASE_PORT
 from jaxagents.errors import ConfigError
 from jaxagents.log import silenced
 from jaxagents.results.folder import run_folder
-from jaxagents.tuning.space import examples, usual_space, whole_keys
+from jaxagents.tuning.space import faults_of, usual_space
 from jaxagents.tuning.trial import PARTS, Job
 
 _OF_A_SITTING = {"resume": False, "force": True, "inference": False}
@@ -59,31 +58,29 @@ class Plan:
         return "Score against fixed opponents" if self.chosen.self_play or self.opponents else "Mean return"
 
     @property
-    def digest(self) -> str:
-        """It differs between plans whose scores cannot be compared."""
+    def premises(self) -> dict[str, Any]:
+        """All on which a score depends, by dotted key. Plans that differ in any of it cannot share a study."""
         values = self.settings({}).model_dump(mode="json")
-        parts = [values[key] for key in ("default_settings", "behaviors", "environment_parameters")]
-        parts += [values["checkpoint_settings"]["initialize_from"], self.behavior, given_values(self.space)]
-        env = values["env_settings"]  # On another machine, the build may lie elsewhere and have another suffix.
-        parts += [Path(env["env_path"]).stem, env["env_args"], env["num_areas"], self.episodes]
-        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+        env = values["env_settings"]
+        premises = {key: values[key] for key in ("default_settings", "behaviors", "environment_parameters")}
+        premises |= {
+            "--initialize-from": values["checkpoint_settings"]["initialize_from"],
+            "--behavior": self.behavior,
+            "--episodes": self.episodes,
+            "--env": Path(env["env_path"]).stem,  # On another machine, it may lie elsewhere and have another suffix.
+            "--env-args": env["env_args"],
+            "--num-areas": env["num_areas"],
+            "tune": given_values(self.space),
+        }
+        return dict(_flattened(json.loads(json.dumps(premises))))
 
     def require_valid_space(self) -> None:
-        """Tries each choice, and the ends of each range, so that a mistake costs no trial."""
-        space = self.space
-        whole = whole_keys(space, self.chosen)
-        for key, dimension in space.items():
-            values = examples(dimension, whole=key in whole)
-            if key == "max_steps":
-                raise ConfigError("tune: max_steps cannot be searched, since trials are compared at equal steps.")
-            if not isinstance(dimension, list) and values[0] > values[1]:
-                raise ConfigError(f"tune: the range of {key} holds no whole number.")
-            try:
-                entries = [self.settings({key: value}).behaviors[self.behavior] for value in values]
-            except ConfigError as error:
-                raise ConfigError(f"tune: {key} cannot be searched so. {str(error).removeprefix('--set: ')}") from None
-            if len(values) > 1 and all(entry.model_dump() == entries[0].model_dump() for entry in entries):
-                raise ConfigError(f"tune: {key} changes no setting. Check its spelling, and its values.")
+        """A mistake in it costs no trial."""
+        faults = faults_of(
+            self.space, self.chosen, lambda key, value: self.settings({key: value}).behaviors[self.behavior]
+        )
+        if text := "\n".join(faults):
+            raise ConfigError(text)
 
     def job(self, name: str, changes: Mapping[str, Any], seed: int, slot: int) -> Job:
         """Describes a run in the folder `name` of the study's."""
@@ -98,6 +95,11 @@ class Plan:
             flags["base_port"] = env.base_port + 2 * env.num_envs * slot
         config = settings.model_dump(mode="json")
         return Job(config, flags, self.behavior, self.chosen.max_steps, self.episodes, [*self.opponents], self.plugins)
+
+
+def _flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        yield from _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else [(f"{prefix}{key}", value)]
 
 
 def behavior_to_tune(scene: Mapping[str, Inspected], named: str | None) -> str:

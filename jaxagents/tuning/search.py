@@ -66,7 +66,10 @@ def open_study(plan: Plan, storage: str | None, seed: int) -> Iterator[optuna.St
                 load_if_exists=True,
             )
             agree(study, "format_version", _STORAGE_VERSION, "was begun by another version of jaxagents")
-            agree(study, "digest", plan.digest, "was begun with other settings, another scene or another space")
+            premises = plan.premises
+            before = study.user_attrs.get("premises", premises)
+            changed = [key for key in before | premises if before.get(key) != premises.get(key)]
+            agree(study, "premises", premises, f"was begun with other settings: {', '.join(changed[:5])}")
             if "seed" not in study.user_attrs:
                 study.set_user_attr("seed", seed)
             elif plan.settings({}).env_settings.seed not in (-1, study.user_attrs["seed"]):
@@ -223,11 +226,15 @@ class Search:
         self._study.enqueue_trial(trial.params, {_IS_START: trial.user_attrs.get(_IS_START, False)})
 
     def _leaders(self) -> list[FrozenTrial]:
-        """Returns the start, and then the best of the others."""
+        """Returns the start, and then the best of the others. Of trials with equal settings, one stands for all."""
         ended = [each for each in self._study.trials if each.state.is_finished() and self._counts(each)]
         starts = [each for each in ended if each.user_attrs.get(_IS_START)]
         others = [each for each in ended if each.state == TrialState.COMPLETE and not each.user_attrs.get(_IS_START)]
-        return starts[:1] + sorted(others, key=lambda each: -each.values[0])[:LEADERS]
+        distinct: dict[str, FrozenTrial] = {}
+        for each in starts[:1] + sorted(others, key=lambda each: -each.values[0]):
+            with contextlib.suppress(ConfigError):
+                distinct.setdefault(self._plan.settings(each.user_attrs[_SETTINGS]).model_dump_json(), each)
+        return list(distinct.values())[: len(starts[:1]) + LEADERS]
 
     def _counts(self, trial: FrozenTrial) -> bool:
         """One that was interrupted does not, nor one that crashed in a sitting in which all did."""

@@ -3,11 +3,12 @@
 import json
 import math
 import re
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from jaxagents.config.behavior import BehaviorSettings, OnPolicyHyperparameters
 from jaxagents.config.search import Range, Space
-from jaxagents.training.assemble import memory_length
+from jaxagents.errors import ConfigError
 
 _FEWEST_UPDATES = 20
 _DIGITS = 3
@@ -16,7 +17,8 @@ _DIGITS = 3
 def usual_space(settings: BehaviorSettings) -> Space:
     """Leaves out what the trainer lacks. The network stays, so that trials can start from earlier weights."""
     values = settings.hyperparameters.model_dump()
-    shortest = memory_length(settings)
+    memory = settings.network_settings.memory
+    shortest = memory.sequence_length if memory else 1
     space: Space = {"learning_rate": Range(min=5e-5, max=3e-3, log=True)}
     if isinstance(settings.hyperparameters, OnPolicyHyperparameters):
         sizes = [size for size in (1024, 2048, 4096, 8192, 16384) if size * _FEWEST_UPDATES <= settings.max_steps]
@@ -40,6 +42,27 @@ def usual_space(settings: BehaviorSettings) -> Space:
     if "extrinsic" in settings.reward_signals:
         usual["reward_signals.extrinsic.gamma"] = [0.95, 0.98, 0.99, 0.995]
     return usual
+
+
+def faults_of(
+    space: Space, settings: BehaviorSettings, changed: Callable[[str, Any], BehaviorSettings]
+) -> Iterator[str]:
+    """Tries each choice, and the ends of each range. `changed` loads the behavior's settings with one key set."""
+    whole = whole_keys(space, settings)
+    for key, dimension in space.items():
+        values = examples(dimension, whole=key in whole)
+        if key == "max_steps":
+            yield "tune: max_steps cannot be searched, since trials are compared at equal steps."
+        elif not isinstance(dimension, list) and values[0] > values[1]:
+            yield f"tune: the range of {key} holds no whole number."
+        else:
+            try:
+                first, *others = (changed(key, value).model_dump() for value in values)
+            except ConfigError as error:
+                yield f"tune: {key} gives an invalid config. {str(error).removeprefix('--set: ')}"
+            else:
+                if others and all(entry == first for entry in others):
+                    yield f"tune: {key} changes no setting. Check its spelling, and its values."
 
 
 def examples(dimension: Range | list[Any], *, whole: bool) -> list[Any]:

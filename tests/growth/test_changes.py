@@ -80,9 +80,8 @@ def test_the_copies_of_a_unit_get_gradients_of_their_own(rms_norm):
     policy = grown_state(narrow, random_state(narrow, 0), wide)[2].policy
 
     def mean(params):
-        return wide.actor.run(
-            policy.replace(params=params), [np.ones((1, 3))], np.zeros((1, 0))
-        ).distribution.mean.sum()
+        output = wide.actor.run(policy.replace(params=params), [np.ones((1, 3))], np.zeros((1, 0)))
+        return output.distribution.mean.sum()
 
     for layer in jax.jit(jax.grad(mean))(policy.params)["body"]["mlp"].values():
         assert np.abs(layer["bias"][4:8] - layer["bias"][8:12]).max() > 1e-3

@@ -119,7 +119,8 @@ def test_a_name_stays_text_in_a_config(name):
 def test_the_schema_is_up_to_date_and_agrees_with_the_settings():
     shipped = json.loads(schema.PATH.read_bytes())
     for name, definition in schema.schema()["$defs"].items():  # Versions of pydantic spell the rest differently.
-        assert list(definition["properties"]) == list(shipped["$defs"][name]["properties"]), "Write it again."
+        keys = [list(each.get("properties", ())) for each in (definition, shipped["$defs"][name])]
+        assert keys[0] == keys[1], "Write it again."
     validator = jsonschema.Draft7Validator(shipped)
     for path in (ROOT / "configs").rglob("*.yaml"):
         validator.validate(yaml.safe_load(dump_yaml(load_settings(path).model_dump())))

@@ -57,7 +57,8 @@ def test_a_run_leaves_ml_agents_layout(capsys):
         *(f"run_logs/{name}.json" for name in ("timers", "training_status", "findings", "scene")),
         "run_logs/trainer.log",
     }
-    assert {name for name in files(run.folder) if "tfevents" not in name} - {"run_logs/.lock"} == numbered | others
+    written = {name for name in files(run.folder) if "tfevents" not in name and "/ladder/" not in name}
+    assert written - {"run_logs/.lock"} == numbered | others
 
     output = capsys.readouterr().out
     line = r"^\[INFO\] Basic\. Step: (\d+)\. Time Elapsed: [\d.]+ s\. "

@@ -132,9 +132,14 @@ def spaced(places: list[Place]) -> list[Place]:
     hard, *others = places
     lowest = places[-1].score
 
-    def narrowest_gap(pair: tuple[Place, Place]) -> float:
-        medium, easy = (place.score for place in pair)
-        return min(hard.score - medium, medium - easy, easy - lowest + (hard.score - lowest) / 6)
+    def clear_gap(upper: Place, lower: Place) -> float:
+        """Among many policies that are as good as each other, some lie apart by luck."""
+        return upper.interval[0] - lower.interval[1]
 
-    medium, easy = max(itertools.combinations(others, 2), key=narrowest_gap)
+    def gaps(pair: tuple[Place, Place]) -> list[float]:
+        medium, easy = pair
+        above_the_worst = easy.score - lowest + (hard.score - lowest) / 6
+        return sorted([clear_gap(hard, medium), clear_gap(medium, easy), above_the_worst])
+
+    medium, easy = max(itertools.combinations(others, 2), key=gaps)
     return [easy, medium, hard]

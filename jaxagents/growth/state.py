@@ -1,7 +1,8 @@
 """Carrying a whole state over: the actor, the normaliser, the critics, the optimizers and the reward signals.
 
 Arrays are named by their paths, with a layer for each branch. An optimizer's moments mirror the weights' paths, so
-the same rules move both.
+the same rules move both. So a new weight's variance in Adam starts at 0, which makes its first steps a few times as
+large. It needs them: with the variance of its neighbours, a new action beside a precise old one is never learnt.
 """
 
 import re
@@ -77,9 +78,6 @@ class _Transfer:
         values = self._weights(path, self._fresh[path].shape)
         if values is None or values.shape != self._fresh[path].shape:
             return None
-        if "/nu/" in path and values.any() and not np.array_equal(values, self._saved.get(path, ())):
-            # Adam has forgotten that it once corrected for a variance of 0, so that would give large first steps.
-            return np.where(values == 0, values[values > 0].mean(), values)
         if self._reads_copied_units(path):
             return told_apart(values, len(self._saved[path]))
         return values

@@ -173,10 +173,12 @@ def test_a_replay_fills_before_an_earlier_policy_learns(on_host):
         "network_settings": {"hidden_units": 8},
     }
     env = jaxagents.env.BuiltinEnvironment(Aim()) if on_host else Aim()
-    jaxagents.learn({"default_settings": entry}, env, max_steps=300)
-    run = jaxagents.learn({"default_settings": entry}, env, max_steps=3000, run_id="next", initialize_from="ppo")
-    updates = Checkpoint.read(run.folder / "A" / "checkpoint.safetensors").gradient_steps
-    assert updates == pytest.approx((run.steps["A"] - 600) / 10, abs=12)
+    runs = [
+        jaxagents.learn({"default_settings": entry}, env, max_steps=3000, **flags)
+        for flags in ({}, {"run_id": "next", "initialize_from": "ppo"})
+    ]
+    afresh, carried = (Checkpoint.read(run.folder / "A" / "checkpoint.safetensors").gradient_steps for run in runs)
+    assert afresh - carried == pytest.approx(3000 / 5 / 10, abs=5)
 
 
 @pytest.mark.slow

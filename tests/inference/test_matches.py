@@ -128,7 +128,7 @@ def test_the_ladder_stays_spaced_through_a_plateau_and_a_new_lesson():
     for step in range(300, 400):
         ladder.add_returns([step - 1000], LearnerAtStep(None, step, step), {"wall": 1}, None)
     assert 2 <= sum(rung.step >= 300 for rung in ladder.rungs) <= 4
-    places = [Place(str(score), score, (0, 0), False) for score in (10, 9.9, 9.8, 6, 3, 0)]
+    places = [Place(str(score), score, (score - 0.2, score + 0.2), False) for score in (10, 9.9, 9.8, 6, 3, 0)]
     assert [place.score for place in spaced(places)] == [3, 6, 10]
 
 

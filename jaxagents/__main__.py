@@ -18,7 +18,8 @@ from jaxagents.commands import (
     tiers,
     tune,
 )
-from jaxagents.commands.shell import command, import_safely, keep_compilations, load_plugins
+from jaxagents.commands.shell import command, keep_compilations, load_plugins, until_imported
+from jaxagents.runtime.stop_request import ctrl_c_kills
 from jaxagents.version import __version__
 
 _COMMANDS = {
@@ -53,9 +54,8 @@ def main(argv: list[str] | None = None) -> None:
     if argv[:1] == ["train"]:
         return train.main(argv[1:])
     args = _parser().parse_args(argv)
-    with command():
+    with command(), until_imported("jax", ctrl_c_kills()):
         keep_compilations()
-        import_safely("jaxagents.env")
         load_plugins(getattr(args, "plugin", None))
         args.run(args)
 

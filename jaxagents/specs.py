@@ -1,20 +1,27 @@
 """What a behavior observes and how it acts. Networks, buffers and the ONNX signature are derived from these.
 
-Specs are pytrees without leaves: they hash, and pass through `jit` and `vmap` as constants.
+Specs are pytrees without leaves: they hash, and pass through `jit` and `vmap` as constants. This module does not import
+JAX, so that players can be launched and files read without waiting for it.
 """
 
 import enum
 import itertools
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
-import jax
 import numpy as np
+import wrapt
 
 from jaxagents.errors import UnityActionException
 
-Array: TypeAlias = jax.Array | np.ndarray
+if TYPE_CHECKING:
+    import jax
+
+    Array: TypeAlias = jax.Array | np.ndarray
+else:
+    Array = Any
 
 
 class DimensionProperty(enum.IntFlag):
@@ -33,7 +40,6 @@ class ObservationType(enum.Enum):
     GOAL_SIGNAL = 1
 
 
-@jax.tree_util.register_static
 @dataclass(frozen=True)
 class ObservationSpec:
     """One sensor. An image's shape is [channels, height, width], and its values lie between 0 and 1.
@@ -62,7 +68,6 @@ class ObservationSpec:
         object.__setattr__(self, "observation_type", ObservationType(self.observation_type))
 
 
-@jax.tree_util.register_pytree_with_keys_class
 class ActionTuple:
     """Actions of both kinds: `continuous` [..., size] float32 and `discrete` [..., branches] int32.
 
@@ -93,8 +98,13 @@ class ActionTuple:
     def __repr__(self) -> str:
         return f"ActionTuple(continuous={self.continuous!r}, discrete={self.discrete!r})"
 
+    def tree_flatten(self) -> tuple[tuple[Any, Any], None]:
+        return (self.continuous, self.discrete), None
+
     def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], None]:
-        return [(jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in self.__slots__], None
+        from jax.tree_util import GetAttrKey
+
+        return [(GetAttrKey(name), getattr(self, name)) for name in self.__slots__], None
 
     @classmethod
     def tree_unflatten(cls, _: None, leaves: Sequence[Any]) -> Self:
@@ -104,7 +114,8 @@ class ActionTuple:
 
 
 def _cast(values: Array, dtype: type) -> Array:
-    return values.astype(dtype) if isinstance(values, jax.Array) else np.asarray(values, dtype)
+    is_of_jax = isinstance(values, getattr(sys.modules.get("jax"), "Array", ()))
+    return values.astype(dtype) if is_of_jax else np.asarray(values, dtype)
 
 
 def _beside(part: Array, other: Array) -> Array:
@@ -112,7 +123,6 @@ def _beside(part: Array, other: Array) -> Array:
     return np.zeros((*other.shape[:-1], 0), part.dtype) if part.shape[-1:] == (0,) else part
 
 
-@jax.tree_util.register_static
 @dataclass(frozen=True)
 class ActionSpec:
     """A number of continuous actions in [-1, 1], and the number of choices in each discrete branch."""
@@ -164,12 +174,14 @@ class ActionSpec:
         """All zeros."""
         return ActionTuple(np.zeros((n_agents, self.continuous_size)), np.zeros((n_agents, self.discrete_size)))
 
-    def random_action(self, n_agents: int, key: jax.Array | None = None) -> ActionTuple:
+    def random_action(self, n_agents: int, key: "jax.Array | None" = None) -> ActionTuple:
         """Uniform actions, drawn from `key` or else from NumPy's global generator, which `jit` would freeze."""
         continuous, discrete = (n_agents, self.continuous_size), (n_agents, self.discrete_size)
         choices = np.array(self.discrete_branches, np.int32)
         if key is None:
             return ActionTuple(np.random.uniform(-1, 1, continuous), np.random.randint(0, choices, discrete))
+        import jax
+
         first, second = jax.random.split(key)
         return ActionTuple(
             jax.random.uniform(first, continuous, minval=-1, maxval=1), jax.random.randint(second, discrete, 0, choices)
@@ -190,7 +202,6 @@ class ActionSpec:
         return action
 
 
-@jax.tree_util.register_static
 @dataclass(frozen=True)
 class BehaviorSpec:
     """A behavior's sensors, in the order in which Unity sends them, and its actions."""
@@ -206,3 +217,12 @@ def sensor_names(spec: BehaviorSpec) -> list[str]:
     """Returns a different name for each sensor: its own if that will do, and otherwise one with its position."""
     names = [sensor.name for sensor in spec.observation_specs]
     return [name if name and names.count(name) == 1 else f"{name}#{index}" for index, name in enumerate(names)]
+
+
+def _register_pytrees(jax: Any) -> None:
+    for spec in (ObservationSpec, ActionSpec, BehaviorSpec):
+        jax.tree_util.register_static(spec)
+    jax.tree_util.register_pytree_with_keys_class(ActionTuple)
+
+
+wrapt.register_post_import_hook(_register_pytrees, "jax")  # It runs at once if JAX is already there.

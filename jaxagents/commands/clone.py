@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from jaxagents.commands.shell import prepare_jax, ranged
+from jaxagents.commands.shell import ranged, trainer_process
 from jaxagents.config.flags import PLUGIN_HELP, add_flag, add_set_flag
 from jaxagents.log import logger
 
@@ -27,14 +27,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    prepare_jax()
-    import jax
+    with trainer_process():
+        import jax
 
-    from jaxagents.config.load import load_settings, with_seed
-    from jaxagents.drivers.clone import CloneOptions, clone
-    from jaxagents.results import start
-    from jaxagents.runtime import devices
-    from jaxagents.training.session import Session
+        from jaxagents.config.load import load_settings, with_seed
+        from jaxagents.drivers.clone import CloneOptions, clone
+        from jaxagents.results import refusals
+        from jaxagents.runtime import devices
+        from jaxagents.training.session import Session
 
     flags = {key: getattr(args, key) for key in (*_FLAGS, "set") if key in args}
     # What the config says of its run is for the training that follows.
@@ -42,6 +42,6 @@ def run(args: argparse.Namespace) -> None:
     settings = with_seed(load_settings(args.config or {"default_settings": {}}, afresh | flags))
     if settings.scale_settings != type(settings.scale_settings)():
         logger.warning("No effect on clone, which uses one device: the config's scale_settings.")
-    start.require_free_folder(settings, resumable=False)
+    refusals.require_free_folder(settings, resumable=False)
     with jax.default_device(devices.choose_device(settings, typed="device" in flags)), Session(settings) as session:
         clone(session, args.demo, args.behavior, CloneOptions(*(getattr(args, key) for key in CloneOptions._fields)))

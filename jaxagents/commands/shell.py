@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
+import wrapt
 
 from jaxagents.errors import JaxAgentsError, explain_exhausted_memory
 from jaxagents.log import logger
@@ -48,18 +49,36 @@ def keep_compilations() -> None:
     warnings.showwarning = functools.partial(_show_warning, warnings.showwarning)
 
 
-def prepare_jax() -> None:
-    """Imports the trainer, set up for a process of its own."""
+@contextlib.contextmanager
+def trainer_process() -> Iterator[None]:
+    """Sets up a process that is for training alone. The trainer is imported inside, once the players are launched."""
     if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 4)  # Otherwise each of the compiler's threads keeps what it has freed.
-    gc.disable()  # What the imports make lives on, so searching it for garbage, now or later, only takes time.
-    import_safely("jaxagents.api.training")
-    gc.freeze()
-    gc.enable()
-    import jax
-
     # Every result is needed at once, so handing a call to another thread only adds to each step's latency.
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    wrapt.register_post_import_hook(lambda jax: jax.config.update("jax_cpu_enable_async_dispatch", False), "jax")
+    with until_imported("jaxagents.training.session", ctrl_c_kills(), _sparing_the_collector()):
+        yield
+
+
+@contextlib.contextmanager
+def _sparing_the_collector() -> Iterator[None]:
+    """What imports make lives on, so searching it for garbage, now or later, only takes time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@contextlib.contextmanager
+def until_imported(module: str, *contexts: contextlib.AbstractContextManager[None]) -> Iterator[None]:
+    """Leaves the `contexts` as soon as the module has been imported, or else at the end."""
+    with contextlib.ExitStack() as entered:
+        for context in contexts:
+            entered.enter_context(context)
+        wrapt.register_post_import_hook(lambda _: entered.close(), module)
+        yield
 
 
 def _show_warning(as_usual: Callable[..., None], message: Warning | str, *details: Any) -> None:
@@ -89,12 +108,6 @@ def load_plugins(plugins: Iterable[str] | None) -> None:
             importlib.import_module(plugin)
         else:
             raise JaxAgentsError(f"--plugin is {plugin}, which is neither a file nor a module. Check the path.")
-
-
-def import_safely(module: str) -> None:
-    """Lets Ctrl-C end the process outright meanwhile: JAX's import swallows it, or fails as if it were broken."""
-    with ctrl_c_kills():
-        importlib.import_module(module)
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from jaxagents.commands.shell import keep_compilations, load_plugins, prepare_jax
+from jaxagents.commands.shell import keep_compilations, load_plugins, trainer_process
 from jaxagents.errors import JaxAgentsError
 
 _WATCH_SECONDS = 0.25
@@ -19,8 +19,8 @@ def main() -> None:
     order = json.load(sys.stdin)
     threading.Thread(target=_end_with, args=(psutil.Process(order["parent"]),), daemon=True).start()
     keep_compilations()
-    prepare_jax()
-    from jaxagents.tuning.trial import Job, run_trial
+    with trainer_process():
+        from jaxagents.tuning.trial import Job, run_trial
 
     def say(**message: Any) -> None:
         sys.stdout.write(f"\n{order['mark']}{json.dumps(message)}\n")  # A plugin may have left a line unfinished.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, SerializeAsAny
@@ -291,6 +292,13 @@ class BehaviorSettings(Section):
     threaded: bool = False
     self_play: SelfPlaySettings | None = None
     behavioral_cloning: CloningSettings | None = None
+
+    @property
+    def demo_paths(self) -> dict[str | None, Path]:
+        """The path of each recording by the reward signal that it teaches, or under None for behavioral cloning."""
+        users: dict[str | None, object] = {None: self.behavioral_cloning}
+        paths = {name: getattr(user, "demo_path", None) for name, user in (users | self.reward_signals).items()}
+        return {name: Path(path.replace("\\", "/")).expanduser() for name, path in paths.items() if path is not None}
 
     @classmethod
     def prepare(cls, block: Block) -> None:

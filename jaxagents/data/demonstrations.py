@@ -14,22 +14,11 @@ from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.data.store import Sequences, Store
 from jaxagents.env.recording import Recording
 from jaxagents.env.source import to_stored
-from jaxagents.env.unity.demo_reader import demo_files, read_demo
+from jaxagents.env.unity.demo_reader import read_recordings
 from jaxagents.env.unity.images import FloatOrder
 from jaxagents.errors import DemonstrationError
 from jaxagents.log import logger
 from jaxagents.specs import ActionTuple, BehaviorSpec
-
-
-def demo_paths(settings: BehaviorSettings) -> dict[str, Path]:
-    """Returns the path of each recording by whom it teaches: a signal's name, or `CLONING`."""
-    users = {CLONING: settings.behavioral_cloning, **settings.reward_signals}
-    paths = {name: getattr(user, "demo_path", None) for name, user in users.items()}
-    return {name: Path(path.replace("\\", "/")).expanduser() for name, path in paths.items() if path is not None}
-
-
-def read_recordings(path: Path, float_order: FloatOrder) -> dict[Path, Recording]:
-    return {file: read_demo(file, float_order) for file in demo_files(path)}
 
 
 def require_alike(recordings: Mapping[Path, Recording]) -> None:
@@ -42,7 +31,7 @@ def require_alike(recordings: Mapping[Path, Recording]) -> None:
 def load_demonstrations(
     name: str, spec: BehaviorSpec, settings: BehaviorSettings, float_order: FloatOrder
 ) -> dict[str, Batch]:
-    paths = demo_paths(settings)
+    paths = {signal or CLONING: path for signal, path in settings.demo_paths.items()}
     memory = settings.network_settings.memory
     sequences = (memory.sequence_length, memory.memory_size) if memory else (1, 0)
     read = functools.cache(read_recordings)  # Cloning and GAIL often share their files, and then all of this.

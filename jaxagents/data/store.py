@@ -11,7 +11,6 @@ from jaxagents.algos.batch import Batch, BatchNeeds, Decision, Outcomes
 from jaxagents.data.groups import NOBODY
 from jaxagents.data.table import Table
 from jaxagents.nets.group_critic import Mates
-from jaxagents.runtime.compiled import power_of_two
 from jaxagents.specs import ActionTuple, BehaviorSpec
 
 _OUTCOMES = {"reward": np.float32, "group_reward": np.float32, "terminated": bool, "truncated": bool}
@@ -43,6 +42,8 @@ class Store:
         self.memory_size = memory_size
         self.critic_memory_size = critic_memory_size
         self.holds_mates = self._needs.mates
+        # Once an update has been compiled for one size of group, a larger group at least doubles the room.
+        self.groups_double = False
         self._outcomes = _OUTCOMES | ({"mate_reward": np.float32} if self.holds_mates else {})
         sensors = {f"obs_{i}": (sensor.stored_dtype, *sensor.shape) for i, sensor in enumerate(spec.observation_specs)}
         self._sensors = list(sensors)
@@ -115,8 +116,8 @@ class Store:
 
     def set_mates(self, rows: np.ndarray, mates: np.ndarray) -> None:
         width = mates.shape[1]
-        if width > self.most_mates:  # Each width is compiled anew, so large ones grow in leaps.
-            self.widen_mates(power_of_two(width) if self.most_mates > 3 else width)
+        if width > self.most_mates:
+            self.widen_mates(max(width, 2 * self.most_mates + 1) if self.groups_double else width)
         self.rows["mates"][rows] = NOBODY
         self.rows["mates"][rows, :width] = mates
 

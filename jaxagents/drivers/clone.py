@@ -10,8 +10,9 @@ import numpy as np
 from jaxagents.algos.batch import Batch
 from jaxagents.algos.cloning import LOSS, Cloning
 from jaxagents.algos.learning import ADAM
-from jaxagents.data.demonstrations import RecordedEpisodes, read_recordings, require_alike
+from jaxagents.data.demonstrations import RecordedEpisodes, require_alike
 from jaxagents.env.source import split_team
+from jaxagents.env.unity.demo_reader import read_recordings
 from jaxagents.errors import ConfigError, DemonstrationError
 from jaxagents.log import logger
 from jaxagents.nets.actor import Policy

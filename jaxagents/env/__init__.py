@@ -1,5 +1,7 @@
 """Whatever yields observations. The names here are those of `mlagents_envs`, in one place."""
 
+from typing import TYPE_CHECKING
+
 from jaxagents.env.base_env import (
     AgentId,
     BaseEnv,
@@ -11,8 +13,6 @@ from jaxagents.env.base_env import (
     TerminalStep,
     TerminalSteps,
 )
-from jaxagents.env.builtin.environment import BuiltinEnvironment
-from jaxagents.env.task import Outcome, Task, View
 from jaxagents.env.unity.channels import (
     EngineConfig,
     EngineConfigurationChannel,
@@ -36,7 +36,12 @@ from jaxagents.errors import (
     UnityTimeOutException,
     UnityWorkerInUseException,
 )
+from jaxagents.lazy import lazy_names
 from jaxagents.specs import ActionSpec, ActionTuple, BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
+
+if TYPE_CHECKING:
+    from jaxagents.env.builtin.environment import BuiltinEnvironment
+    from jaxagents.env.task import Outcome, Task, View
 
 __all__ = [
     "ActionSpec",
@@ -80,3 +85,9 @@ __all__ = [
     "UnityWorkerInUseException",
     "View",
 ]  # fmt: skip
+# Only these need JAX.
+__getattr__ = lazy_names(__name__, {"env.builtin.environment": "BuiltinEnvironment", "env.task": "Outcome Task View"})
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -5,7 +5,6 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-import jax
 import numpy as np
 
 from jaxagents.env.base_env import AgentId, BaseEnv, BehaviorName, DecisionSteps, Steps, TerminalSteps
@@ -77,7 +76,7 @@ class SteppedEnv(BaseEnv):
     def set_actions(self, behavior_name: BehaviorName, action: ActionTuple) -> None:
         decisions, _ = self._steps_for_ids(behavior_name)
         self.behavior_specs[behavior_name].action_spec.validate_action(action, len(decisions), behavior_name)
-        self._actions[behavior_name] = jax.tree.map(np.array, action)
+        self._actions[behavior_name] = ActionTuple(np.array(action.continuous), np.array(action.discrete))
 
     def set_action_for_agent(self, behavior_name: BehaviorName, agent_id: AgentId, action: ActionTuple) -> None:
         decisions, _ = self._steps_for_ids(behavior_name)

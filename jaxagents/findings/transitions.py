@@ -4,7 +4,6 @@ import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxagents.env.base_env import DecisionSteps, TerminalSteps
@@ -31,7 +30,16 @@ class Transitions(NamedTuple):
 
 
 def joined(parts: Sequence[Transitions]) -> Transitions:
-    return jax.tree.map(lambda *columns: np.concatenate(columns), *parts)
+    return Transitions(*map(_concatenated, zip(*parts, strict=True)))
+
+
+def _concatenated(parts: Sequence[Any]) -> Any:
+    """Joins arrays, actions, or tuples of each sensor's arrays."""
+    if isinstance(parts[0], ActionTuple):
+        return ActionTuple(*_concatenated([(each.continuous, each.discrete) for each in parts]))
+    if isinstance(parts[0], tuple):
+        return tuple(map(np.concatenate, zip(*parts, strict=True)))
+    return np.concatenate(parts)
 
 
 def has_values(sensor: ObservationSpec) -> bool:
@@ -81,9 +89,10 @@ class ReportLog:
             self._scenes_seen += 1
         scene = self._scenes[side]
         if len(decisions) and self._no_action is None:
-            self._no_action = jax.tree.map(lambda part: np.zeros_like(part[:1]), action)
+            self._no_action = ActionTuple(0 * action.continuous[:1], 0 * action.discrete[:1])
         if len(terminals) and self._no_action is not None:
-            nothing = jax.tree.map(lambda part: part.repeat(len(terminals), axis=0), self._no_action)
+            rows = np.zeros(len(terminals), int)
+            nothing = ActionTuple(self._no_action.continuous[rows], self._no_action.discrete[rows])
             self._add(
                 scene, terminals, True, ~np.asarray(terminals.interrupted, bool), nothing, np.zeros(len(terminals))
             )
@@ -109,7 +118,7 @@ class ReportLog:
         self.rows = 0
         if not sightings:
             return None
-        seen = _concatenated(sightings)
+        seen = _Sightings(*map(_concatenated, zip(*sightings, strict=True)))
         order = np.lexsort((seen.agent, seen.scene))  # It is stable, so each agent's stay in time order.
         before, after = order[:-1], order[1:]
         same_agent = (seen.scene[before] == seen.scene[after]) & (seen.agent[before] == seen.agent[after])
@@ -144,17 +153,3 @@ class ReportLog:
                 entropy=entropy,
             )
         )
-
-
-def _concatenated(sightings: list[_Sightings]) -> _Sightings:
-    """A scene with one agent has thousands of these, for which `jax.tree.map` would be slow."""
-    columns = _Sightings(*zip(*sightings, strict=True))
-    actions: Any = columns.action
-    plain = {name: np.concatenate(parts) for name, parts in columns._asdict().items() if name not in ("obs", "action")}
-    return _Sightings(
-        obs=tuple(np.concatenate(sensor) for sensor in zip(*columns.obs, strict=True)),
-        action=ActionTuple(
-            np.concatenate([each.continuous for each in actions]), np.concatenate([each.discrete for each in actions])
-        ),
-        **plain,
-    )

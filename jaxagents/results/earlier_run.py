@@ -10,7 +10,6 @@ from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.config.settings import CheckpointSettings, RunSettings
 from jaxagents.errors import ConfigError
 from jaxagents.log import logger
-from jaxagents.results.checkpoint import Checkpoint
 from jaxagents.results.folder import CHECKPOINT_SUFFIX, RunFolder, numbered_checkpoints, run_folder, saved_checkpoints
 
 _SAVED_SUFFIXES = CHECKPOINT_SUFFIX, ".onnx", ".pt"
@@ -34,6 +33,8 @@ def require_initial(path: Path) -> None:
             "Name the model in init_path."
         )
     if path.suffix.lower() != ".onnx":
+        from jaxagents.results.checkpoint import Checkpoint  # It imports JAX.
+
         Checkpoint.read(path)
     elif not path.is_file():
         raise ConfigError(f"There is no model at {path}. Check the path.")

@@ -1,4 +1,7 @@
-"""The hosts of one run, and what they tell each other. A run on one machine is a cluster of one."""
+"""The hosts of one run, and what they tell each other. A run on one machine is a cluster of one.
+
+That needs no JAX, which is imported only where hosts meet.
+"""
 
 import atexit
 import contextlib
@@ -10,15 +13,12 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-import jax
 import msgpack
 import numpy as np
 
 from jaxagents.config.settings import ScaleSettings
 from jaxagents.errors import ConfigError, HostLost, JaxAgentsError
 from jaxagents.log import logger
-from jaxagents.runtime.compiled import power_of_two
-from jaxagents.runtime.data_parallel import DataParallel
 from jaxagents.runtime.stop_request import ctrl_c_kills
 
 Message = TypeVar("Message")
@@ -36,7 +36,10 @@ class Cluster:
         self.index = index
         self.size = len(processors)
         self.leads = index == 0
-        self._processors = DataParallel.over(processors)
+        if self.size > 1:
+            from jaxagents.runtime.data_parallel import DataParallel
+
+            self._processors = DataParallel.over(processors)
         self._in_step = True  # Whether the next thing that the others do together is to `gather`.
         self._all_know = False  # Of a failure.
 
@@ -76,6 +79,8 @@ class Cluster:
     @contextlib.contextmanager
     def collective(self) -> Iterator[None]:
         """Wraps a computation in which the other hosts take part."""
+        import jax
+
         self._in_step = False
         try:
             yield
@@ -90,6 +95,8 @@ class Cluster:
 
     def _exchange(self, message: Any) -> list[Any]:
         """Takes one round if all messages are short. Their padded sizes are few, so each is soon compiled."""
+        from jaxagents.runtime.compiled import power_of_two
+
         data = msgpack.packb(message, default=_pack)
         data = len(data).to_bytes(_LENGTH_BYTES) + data
         size = _USUAL_BYTES
@@ -106,6 +113,8 @@ def join(settings: ScaleSettings) -> Cluster:
     """Waits for the other hosts, if the settings name any. This must come before JAX's first computation."""
     if not (settings.coordinator or settings.distributed):
         return Cluster()
+    import jax
+
     require_supported_system(settings)
     if not jax.distributed.is_initialized():
         with ctrl_c_kills():
@@ -127,6 +136,8 @@ def require_supported_system(settings: ScaleSettings) -> None:
 
 
 def _initialize(settings: ScaleSettings) -> None:
+    import jax
+
     place = f" at {settings.coordinator}" if settings.coordinator else ""
     logger.info(f"Waiting up to five minutes for the other processes{place}. One that fails to start says so itself.")
     jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM for itself.

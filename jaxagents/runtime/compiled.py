@@ -52,6 +52,12 @@ class MethodCompiler:
     def __call__(self, method: Any, *args: Any) -> Any:
         return self._compiled(method.__func__, method.__self__, *args)
 
+    def rehearse(self, method: Any, *args: Any) -> Any:
+        """Compiles the call without running it, and returns zeros in place of its result."""
+        lowered = self._compiled.lower(method.__func__, method.__self__, *args)
+        lowered.compile()
+        return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), lowered.out_info)
+
     def result_shapes(self, method: Any, *args: Any) -> Any:
         """Traces the call without running it. The real call then reuses the trace."""
         return self._compiled.eval_shape(method.__func__, method.__self__, *args)

@@ -23,7 +23,10 @@ _listening: list["StopRequest"] = []
 
 @contextlib.contextmanager
 def ctrl_c_kills() -> Iterator[None]:
-    """Lets Ctrl-C end the process in native code that would not pass it on, while there is nothing to save."""
+    """Lets Ctrl-C end the process in native code that would not pass it on, while there is nothing to save.
+
+    JAX's import is such code: it swallows the interrupt, or fails as if it were broken.
+    """
     with contextlib.ExitStack() as restoring:
         if threading.current_thread() is threading.main_thread():
             restoring.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_DFL))

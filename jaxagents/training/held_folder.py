@@ -4,14 +4,17 @@ import contextlib
 import itertools
 import os
 from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING
 
 from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.config.settings import RunSettings
 from jaxagents.log import logger
-from jaxagents.results import configuration, start
+from jaxagents.results import configuration, refusals
 from jaxagents.results.folder import FolderInUse, RunFolder, run_folder
 from jaxagents.runtime.atomic import remove, write_atomically
-from jaxagents.training.behavior import Behavior
+
+if TYPE_CHECKING:
+    from jaxagents.training.behavior import Behavior
 
 
 class HeldFolder:
@@ -32,6 +35,11 @@ class HeldFolder:
         self._lock.enter_context(self.folder.claimed())
         self._lock_file = self.folder.lock.stat()
 
+    def guard_logs(self) -> None:
+        """Claims the folder before a player can overwrite a log. Without logs, that waits for cause to write."""
+        if self.folder.logs.is_dir():
+            self.claim()
+
     def release(self) -> None:
         self._lock.close()
 
@@ -49,7 +57,7 @@ class HeldFolder:
         if not self._holds_lock():  # Another run may have come and gone since this one started.
             self.release()
             self.claim()
-            start.require_free_folder(self._settings)
+            refusals.require_free_folder(self._settings)
         if flags.force and (files := folder.results()):
             logger.info(f"Deleting the {len(files)} files of the earlier run in {folder.path}, as 'force' asks.")
             for path in files:
@@ -58,7 +66,7 @@ class HeldFolder:
             configuration.record(folder, self._settings, seed_was_drawn=seed_was_drawn)
         self._configuration = folder.configuration.read_bytes()
 
-    def restore_if_deleted(self, behaviors: Collection[Behavior]) -> None:
+    def restore_if_deleted(self, behaviors: Collection["Behavior"]) -> None:
         """Writes again what this process still knows, if any of the files that it depends on has gone."""
         if self._configuration is None:
             return

@@ -6,8 +6,8 @@ import sys
 import time
 from pathlib import Path
 
+from jaxagents.config.load import builtin_config
 from jaxagents.config.settings import BUILTIN, GYM, JAX_LIBRARIES, PLAYER, EnvSettings, RunSettings
-from jaxagents.env.builtin import TASKS, find_task
 from jaxagents.env.unity.channels import EngineConfig, EngineConfigurationChannel
 from jaxagents.env.unity.launcher import Launch, find_executable
 from jaxagents.env.unity.protocol import BASE_PORT, EDITOR_PORT
@@ -22,6 +22,8 @@ def task_name(env_path: str | None) -> str | None:
     """Returns the built-in task that `builtin:TASK` or `player:TASK` names. Raises if there is no such task."""
     if not env_path or not env_path.startswith((BUILTIN, PLAYER)):
         return None
+    from jaxagents.env.builtin import find_task  # It imports JAX.
+
     name = env_path.partition(":")[2]
     find_task(name)
     return name
@@ -33,7 +35,8 @@ def player_command(env_path: str) -> tuple[str, ...]:
     try:
         return (str(find_executable(env_path)),)
     except UnityEnvironmentException as error:
-        hint = f" For the built-in task, use {BUILTIN}{env_path}." if env_path in TASKS else ""
+        tasks = {path.stem for path in builtin_config("any").parent.glob("*.yaml")}
+        hint = f" For the built-in task, use {BUILTIN}{env_path}." if env_path in tasks else ""
         if re.match(r"\w{2,}:|[\w/-]+-v\d+$", env_path):  # One letter before a colon is a drive.
             hint = f" Other environments begin with one of: {' '.join((BUILTIN, PLAYER, GYM, *JAX_LIBRARIES))}"
         raise UnityEnvironmentException(f"{error}{hint}") from None

@@ -62,20 +62,23 @@ class Session:
         *,
         seed_was_drawn: bool = False,
         log: RunLog | None = None,
+        held: HeldFolder | None = None,
+        timers: Timers | None = None,
     ) -> None:
+        """Whoever has already launched the players gives the folder and the timers that those use."""
         self.settings = settings
         self.cluster = cluster or Cluster()
         self.data_parallel = data_parallel or DataParallel()
         self.acting_devices = list(acting_devices)
         self.behaviors: dict[str, Behavior] = {}
-        self.timers = Timers()
+        self.timers = timers or Timers()
         self.stop = StopRequest()
         self.stop_reason: StopReason | None = None
         self.diagnosis = Diagnosis()
         self.last_report_time = time.monotonic()
         self._callbacks = CallbackSink([*registry.CALLBACKS.values(), *callbacks])
         self._seed_was_drawn = seed_was_drawn
-        self._held = HeldFolder(settings)
+        self._held = held or HeldFolder(settings)
         self._next_folder_check = 0.0
         self._demands: list[BufferDemand] = []
         self._writes_timers = False
@@ -95,9 +98,6 @@ class Session:
 
     def __enter__(self) -> Self:
         self._cleanup.callback(self._held.release)
-        # Before a player can overwrite a log. Otherwise, once there is cause to write.
-        if self.cluster.leads and self.folder.logs.is_dir():
-            self._held.claim()
         self._cleanup.enter_context(self.stop)
         self._console.open()
         return self

@@ -1,23 +1,17 @@
-"""From `--env` and its flags to whatever is played."""
+"""From `--env` and its flags to whatever is played. A build is launched without importing JAX."""
 
 import contextlib
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from jaxagents.config.flags import FLAGS
 from jaxagents.config.load import builtin_config
 from jaxagents.config.settings import BUILTIN, GYM, JAX_LIBRARIES, RunSettings
-from jaxagents.data.demonstrations import demo_paths
-from jaxagents.env.adapters.adapting import Maker, adapt, gymnasium_maker
 from jaxagents.env.adapters.base_env_source import BaseEnvSource
-from jaxagents.env.adapters.compiled import make_task
 from jaxagents.env.base_env import BaseEnv
-from jaxagents.env.builtin import find_task
-from jaxagents.env.builtin.environment import BuiltinEnvironment
 from jaxagents.env.source import Source
-from jaxagents.env.task import Scene, Task
 from jaxagents.env.unity.source import UnitySource
 from jaxagents.errors import ConfigError
 from jaxagents.log import logger
@@ -25,13 +19,17 @@ from jaxagents.metrics.timers import Timers
 from jaxagents.runtime.cluster import Cluster
 from jaxagents.training import players
 
+if TYPE_CHECKING:
+    from jaxagents.env.adapters.adapting import Maker
+    from jaxagents.env.task import Scene, Task
+
 _RESTART_FLAGS = {key for key in FLAGS if "restarts" in key}
 _LAUNCH_FLAGS = {"env_args", "no_graphics", "no_graphics_monitor"} | _RESTART_FLAGS
 _UNITY_FLAGS = _LAUNCH_FLAGS | {"base_port", "timeout_wait", "float_image_order"}
 _UNITY_FLAGS |= set(RunSettings().engine_settings.model_dump())
 
 
-Given: TypeAlias = BaseEnv | Task | Maker | None  # Otherwise, `env_path` says what to play.
+Given: TypeAlias = "BaseEnv | Task | Maker | None"  # Otherwise, `env_path` says what to play.
 
 
 def settle_environment(env: Any, flags: Mapping[str, Any]) -> tuple[Given, dict[str, Any]]:
@@ -39,7 +37,12 @@ def settle_environment(env: Any, flags: Mapping[str, Any]) -> tuple[Given, dict[
     flags = {key: value for key, value in flags.items() if value is not None}
     if isinstance(env, str | os.PathLike):
         return None, flags | {"env_path": os.fspath(env)}
-    given = None if env is None else adapt(env)
+    if env is None:
+        return None, flags
+    from jaxagents.env.adapters.adapting import adapt
+    from jaxagents.env.task import Scene, Task
+
+    given = adapt(env)
     if isinstance(given, Task):
         Scene(given).require_consistent()
     return given, flags
@@ -57,8 +60,14 @@ def usual_config(flags: Mapping[str, Any]) -> Path | None:
     return tuned.get(env_path)
 
 
-def builtin_scene(settings: RunSettings, env: Given) -> Scene | None:
+def builtin_scene(settings: RunSettings, env: Given) -> "Scene | None":
     """Returns the scene of a `Task`, or of the name of one, or None for anything else."""
+    if not in_process(settings, env):
+        return None
+    from jaxagents.env.adapters.compiled import make_task
+    from jaxagents.env.builtin import find_task
+    from jaxagents.env.task import Scene, Task
+
     asked = settings.env_settings
     if env is None and (asked.env_path or "").startswith(BUILTIN):
         env = find_task(str(players.task_name(asked.env_path)))
@@ -73,7 +82,7 @@ def in_process(settings: RunSettings, env: Given) -> bool:
 
 def mention_unused(settings: RunSettings, env: Given, typed: set[str]) -> None:
     """Warns of the `typed` flags that mean nothing to this kind of environment."""
-    if any(map(demo_paths, settings.entries.values())):
+    if any(entry.demo_paths for entry in settings.entries.values()):
         typed = typed - {"float_image_order"}
     if isinstance(env, BaseEnv):
         unused = _UNITY_FLAGS | {"env_path", "num_envs", "num_areas"}
@@ -83,6 +92,8 @@ def mention_unused(settings: RunSettings, env: Given, typed: set[str]) -> None:
     elif in_process(settings, env):
         unused = _UNITY_FLAGS
         where = "a built-in task" if builtin_scene(settings, env) else "a Gymnasium environment"
+        from jaxagents.env.adapters.adapting import Maker
+
         if isinstance(env, Maker) or (settings.env_settings.env_path or "").startswith(JAX_LIBRARIES):
             where = "an environment in this process"
     elif settings.env_settings.num_envs > 1 and not settings.env_settings.env_path:
@@ -104,22 +115,28 @@ def open_source(
     cluster: Cluster | None = None,
     timers: Timers | None = None,
 ) -> Iterator[Source]:
-    asked = settings.env_settings
     cluster = cluster or Cluster()
-    seed = asked.seed + cluster.index
     with contextlib.ExitStack() as opened:
-        if scene := builtin_scene(settings, env):
-            env = BuiltinEnvironment(scene.task, seed, scene.num_areas)
-        elif env is None and (name := asked.env_path or "").startswith(GYM):
-            env = gymnasium_maker(name.removeprefix(GYM))
-        if isinstance(env, Maker):
-            env = opened.enter_context(env.make(asked.num_envs * asked.num_areas))
-        if isinstance(env, BaseEnv):
-            yield BaseEnvSource(env, seed)
+        if in_process(settings, env):
+            seed = settings.env_settings.seed + cluster.index
+            yield BaseEnvSource(_make_in_process(settings, env, seed, opened), seed)
         else:
             launches = players.launches(settings, logs, cluster, port_typed="base_port" in typed)
-            source = UnitySource(launches, asked.timeout_wait, timers or contextlib.nullcontext)
+            source = UnitySource(launches, settings.env_settings.timeout_wait, timers or contextlib.nullcontext)
             yield opened.enter_context(contextlib.closing(source))
+
+
+def _make_in_process(settings: RunSettings, env: Given, seed: int, opened: contextlib.ExitStack) -> BaseEnv:
+    from jaxagents.env.adapters.adapting import Maker, gymnasium_maker
+    from jaxagents.env.builtin.environment import BuiltinEnvironment
+
+    asked = settings.env_settings
+    if scene := builtin_scene(settings, env):
+        return BuiltinEnvironment(scene.task, seed, scene.num_areas)
+    if isinstance(env, BaseEnv):
+        return env
+    maker = env if isinstance(env, Maker) else gymnasium_maker(str(asked.env_path).removeprefix(GYM))
+    return opened.enter_context(maker.make(asked.num_envs * asked.num_areas))
 
 
 def check_parameters(settings: RunSettings, env: Given) -> None:
@@ -132,7 +149,11 @@ def check_parameters(settings: RunSettings, env: Given) -> None:
             "path, a UnityEnvironment or a task."
         )
     task = env is None and players.task_name(settings.env_settings.env_path)
-    played = scene.task if scene else task and find_task(task)
-    if played and (unknown := ", ".join(name for name in names if name not in played.parameters)):
+    if not (scene or task):
+        return
+    from jaxagents.env.builtin import find_task
+
+    played = scene.task if scene else find_task(str(task))
+    if unknown := ", ".join(name for name in names if name not in played.parameters):
         known = ", ".join(played.parameters) or "none"
         logger.warning(f"No effect on {task or type(played).__name__}: {unknown}. Its parameters: {known}.")

@@ -20,7 +20,7 @@ from jaxagents.config.yaml_file import dump_yaml
 from jaxagents.drivers.host.inspection import inspect_scene
 from jaxagents.errors import ConfigError, JaxAgentsError
 from jaxagents.log import logger
-from jaxagents.results import start
+from jaxagents.results import refusals
 from jaxagents.results.folder import RunFolder, run_folder
 from jaxagents.results.study import Study
 from jaxagents.runtime.atomic import write_atomically
@@ -131,7 +131,7 @@ def _plan(
         raise ConfigError("tune starts the game for each trial, so it needs a build. Give one with --env.")
     if (folder := run_folder(settings.checkpoint_settings)).configuration.exists():
         raise ConfigError(f"{folder.path} holds a run, and not a study. Choose another --run-id.")
-    start.require_earlier_run(settings.checkpoint_settings)
+    refusals.require_earlier_run(settings.checkpoint_settings)
     require_demonstrations(settings)
     scene = inspect_scene(with_seed(settings), set(flags), steps=1)
     name = behavior_to_tune(scene, behavior)

@@ -54,6 +54,8 @@ class Blocks:
     It is made in the stepping thread, and reads nothing later that stepping could change.
     """
 
+    _call: Callable[..., Any] = call
+
     def __init__(
         self,
         behavior: Behavior,
@@ -104,7 +106,7 @@ class Blocks:
             waits = np.isin(heads[pending], following[pending] if self._store.critic_memory_size else [])
             for chosen in self._split(pending[~waits]):
                 batch = self._gather(chosen, outcomes=True)
-                values, memories = jax.device_get(call(method, state, batch, self._coefficients))
+                values, memories = jax.device_get(self._call(method, state, batch, self._coefficients))
                 if memories is not None:
                     last = self.new.valid[chosen].sum(axis=1) - 1
                     table["critic_memory"][following[chosen]] = memories[last, np.arange(len(chosen))]
@@ -116,7 +118,7 @@ class Blocks:
 
     def _absorb_own(self, policy: Policy) -> Policy:
         for chosen in self._split(np.arange(self.new.size)):
-            policy = call(self._algorithm.absorb, policy, self._gather(chosen, outcomes=False))
+            policy = self._call(self._algorithm.absorb, policy, self._gather(chosen, outcomes=False))
             jax.block_until_ready(policy.normalizer)
         return policy
 
@@ -148,7 +150,7 @@ class Blocks:
                 block = self._store.gather(sequences, chosen, real, outcomes=self._algorithm.reads_outcomes)
                 block = block.replace(**jax.tree.map(lambda x, at=chosen: x[at].swapaxes(1, 2), fields))
                 block = devices.scatter(jax.tree.map(lambda x: pad(x, size), block))
-                state, block_sums = call(update.run, state, block, np.int32(len(chosen)), *given)
+                state, block_sums = self._call(update.run, state, block, np.int32(len(chosen)), *given)
                 sums.append(jax.device_get(block_sums))  # Waiting here keeps one block in memory at a time.
         return devices.local(state), mean_metrics(jax.tree.map(lambda *parts: sum(parts), *sums), len(order))
 

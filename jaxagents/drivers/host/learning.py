@@ -11,6 +11,7 @@ from jaxagents.data.collector import Collector, Trajectories
 from jaxagents.data.store import Sequences, Store
 from jaxagents.drivers.host.peers import Peers
 from jaxagents.drivers.rounds import Round
+from jaxagents.log import logger
 from jaxagents.metrics import statistics
 from jaxagents.runtime.background import Background
 from jaxagents.training.behavior import Behavior
@@ -30,6 +31,7 @@ class HostLearning(abc.ABC):
         self._peers = peers
         self._background = Background("learning")
         self._abandoned = threading.Event()
+        self._compiled_mates = 0
 
     @abc.abstractmethod
     def due(self, closed_rows: int) -> bool:
@@ -69,6 +71,7 @@ class HostLearning(abc.ABC):
         if not self._behavior.training:
             self._free_rows()
             return
+        self._notice_larger_groups()
         store = self._collector.store.view()
         job = self._job(store, new)
         take_in = functools.partial(self._take_in, store, trajectories, new, self._collector.decisions)
@@ -84,6 +87,16 @@ class HostLearning(abc.ABC):
     def abandon(self) -> None:
         """Ends any job at its next block."""
         self._abandoned.set()
+
+    def _notice_larger_groups(self) -> None:
+        store = self._collector.store
+        if store.groups_double and store.most_mates > self._compiled_mates:
+            logger.info(
+                f"A group of {self._behavior.name} has grown past {self._compiled_mates + 1}, so its update is "
+                f"compiled again, with room for {store.most_mates + 1} members."
+            )
+        store.groups_double = True
+        self._compiled_mates = store.most_mates
 
     def _take_in(
         self, store: Store, trajectories: Trajectories, new: Sequences, decisions_before: int, result: Round

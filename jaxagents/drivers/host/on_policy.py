@@ -1,5 +1,6 @@
 """Learning from each buffer once, on the host."""
 
+import contextlib
 import functools
 import threading
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from jaxagents.drivers.host.blocks import Blocks
 from jaxagents.drivers.host.learning import HostLearning
 from jaxagents.drivers.host.peers import Peers, in_places
 from jaxagents.drivers.rounds import AlgorithmMethod, Round, on_policy_round
+from jaxagents.runtime.background import Background
 from jaxagents.runtime.compiled import call, pad, power_of_two
 from jaxagents.training.behavior import Behavior
 
@@ -74,7 +76,7 @@ class HostBuffer(Blocks):
         rows = pooled.valid.size
         padded_rows = self._sizes.rows_for(rows, self._headroom)
         column = jax.tree.map(lambda x: pad(x.reshape(rows, 1, *x.shape[2:]), padded_rows), pooled)
-        state, *results = call(method, state, column, self._coefficients)
+        state, *results = self._call(method, state, column, self._coefficients)
         targets, metrics = jax.device_get(results)
         return state, jax.tree.map(lambda x: x[:rows].reshape(*shape, *x.shape[2:])[own], targets), metrics
 
@@ -99,22 +101,80 @@ class HostBuffer(Blocks):
         return Round(state, *jax.tree.map(lambda *each: np.stack(each), *results))
 
     def once(self, method: AlgorithmMethod, state: LearnerState) -> tuple[LearnerState, Metrics]:
-        return call(method, state, self._coefficients, self._demonstrations)
+        return self._call(method, state, self._coefficients, self._demonstrations)
 
     @functools.cached_property
     def _start_log_prob(self) -> np.ndarray:
         """The log-probabilities [S, L, A] of the new rows' actions, under the policy that the round starts from."""
         batches = (self._gather(chosen, outcomes=False) for chosen in self._split(np.arange(self.new.size)))
-        parts = [np.asarray(call(self._algorithm.log_prob, self._start_state, batch)) for batch in batches]
+        parts = [np.asarray(self._call(self._algorithm.log_prob, self._start_state, batch)) for batch in batches]
         return np.concatenate(parts, axis=1).swapaxes(0, 1)[: self.new.size]
 
 
+class _RehearsedBuffer(HostBuffer):
+    """A round on it compiles what the real one will need, and runs none of it."""
+
+    _call = staticmethod(call.rehearse)
+
+
 class OnPolicyLearning(HostLearning):
-    """A round is due once more than `buffer_size` rows have closed."""
+    """A round is due once more than `buffer_size` rows have closed. The first is compiled while they gather."""
 
     def __init__(self, behavior: Behavior, collector: Collector, peers: Peers) -> None:
         super().__init__(behavior, collector, peers)
         self._sizes = PaddedSizes(self._schedule.sequence_length)
+        learns = behavior.training and behavior.settings.max_steps - behavior.step > self._schedule.buffer_size
+        self._will_rehearse = learns and peers.size == 1
+        self._rehearsal = Background("compiling")
+        self._rehearsal_ends = threading.Event()
+
+    def needs_attention(self, closed_rows: int) -> bool:
+        return self._rehearsal_is_due or super().needs_attention(closed_rows)
+
+    def attend(self, closed_rows: int) -> None:
+        rehearses = self._rehearsal_is_due and not self.due(closed_rows)
+        self._will_rehearse = False
+        if rehearses:
+            self._rehearsal.start(self._rehearsal_job(), lambda _: None)
+        else:
+            super().attend(closed_rows)
+
+    def finish(self) -> None:
+        self._rehearsal_ends.set()
+        self._rehearsal.finish()
+        super().finish()
+
+    def abandon(self) -> None:
+        self._rehearsal_ends.set()
+        super().abandon()
+
+    @property
+    def _rehearsal_is_due(self) -> bool:
+        """By then the scene has shown how many agents it has, and how large their groups are."""
+        return self._will_rehearse and self._collector.decisions > self._schedule.buffer_size // 8
+
+    def _rehearsal_job(self) -> Callable[[], None]:
+        """Prepares a round on one blank transition, repeated to the shapes that the first buffer will likely have."""
+        behavior = self._behavior
+        schedule = self._schedule
+        store = Store.serving(behavior.algorithm)
+        store.widen_mates(self._collector.store.most_mates)
+        row, next_row = both = store.rows.allocate(2)
+        store.rows["next"][both] = next_row
+        shape = schedule.minibatch_sequences, schedule.sequence_length
+        longest = self._collector.closed.length.max(initial=0) or schedule.time_horizon
+        blank = Sequences(np.full(shape, row), np.broadcast_to(np.arange(shape[1]) < longest, shape))
+        headroom = self._collector.most_closed_at_once
+        self._sizes.rows_for(schedule.buffer_size + 1, headroom)
+        buffer = _RehearsedBuffer(behavior, store, blank, self._peers, self._rehearsal_ends, self._sizes, headroom)
+        state = behavior.learner.state
+
+        def job() -> None:
+            # Any fault will come up again in the real round, which reports it.
+            with contextlib.suppress(Exception, KeyboardInterrupt):
+                on_policy_round(behavior.algorithm, schedule, state, buffer)
+
+        return job
 
     def due(self, closed_rows: int) -> bool:
         return closed_rows > self._schedule.buffer_size

@@ -165,3 +165,8 @@ def _action(message: Any, declared: ActionSpec) -> tuple[np.ndarray, np.ndarray]
         return np.frombuffer(message.continuous, "<f4"), np.array(message.discrete, np.int32)
     values = np.frombuffer(message.deprecated, "<f4")
     return values[: declared.continuous_size], values[declared.continuous_size :]
+
+
+def read_recordings(path: Path, float_order: FloatOrder) -> dict[Path, Recording]:
+    """Reads a file, or each one in a folder."""
+    return {file: read_demo(file, float_order) for file in demo_files(path)}

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 else:
     Array = Any
 
+_NO_ACTIONS = np.zeros((0, 0))
+
 
 class DimensionProperty(enum.IntFlag):
     """What one axis of an observation means."""
@@ -79,10 +81,10 @@ class ActionTuple:
     discrete: Any
 
     def __init__(self, continuous: Array | None = None, discrete: Array | None = None) -> None:
-        self.continuous, self.discrete = np.zeros((0, 0), np.float32), np.zeros((0, 0), np.int32)
-        if continuous is not None:
-            self.add_continuous(continuous)
-        if discrete is not None:
+        self.continuous = _cast(_NO_ACTIONS if continuous is None else continuous, np.float32)
+        if discrete is None:
+            self.discrete = _beside(_cast(_NO_ACTIONS, np.int32), self.continuous)
+        else:
             self.add_discrete(discrete)
 
     def add_continuous(self, continuous: Array) -> None:
@@ -114,8 +116,9 @@ class ActionTuple:
 
 
 def _cast(values: Array, dtype: type) -> Array:
-    is_of_jax = isinstance(values, getattr(sys.modules.get("jax"), "Array", ()))
-    return values.astype(dtype) if is_of_jax else np.asarray(values, dtype)
+    if isinstance(values, np.ndarray) or not isinstance(values, getattr(sys.modules.get("jax"), "Array", ())):
+        return np.asarray(values, dtype)
+    return values.astype(dtype)
 
 
 def _beside(part: Array, other: Array) -> Array:

@@ -114,7 +114,8 @@ class Collector:
         ending = np.array([known.pop(agent, -1) for agent in report.terminals], np.int64)
         deciding = np.array([known.get(agent, -1) for agent in report.decisions], np.int64)
         ended = ending[ending >= 0]  # An agent can end without ever having asked for a decision.
-        survivors = _values(known) if self.store.holds_mates or report.terminals.group_id.any() else ended[:0]
+        groups_matter = self.store.holds_mates or np.count_nonzero(report.terminals.group_id)
+        survivors = _values(known) if groups_matter else ended[:0]
         if self.store.holds_mates:
             self._share_rewards(np.concatenate([ended, survivors]), np.concatenate([ending, deciding]), report)
         endings = self._end(ended, report.terminals, ending >= 0, survivors) if len(ended) else None
@@ -215,10 +216,10 @@ class Collector:
             self.store.rows["critic_memory"][rows] = 0  # Scoring fills it in, except where an episode begins.
         acted = agents >= 0
         going = agents[acted]
-        full = table["steps"][going] + 1 >= self._time_horizon
+        full = table["steps"][going] >= self._time_horizon - 1
         flags = ending_flags(ended=np.False_, interrupted=np.False_, at_horizon=full)
         self._complete(going, rows[acted], decisions, acted, *flags)
-        if full.any():
+        if np.count_nonzero(full):
             self._close(going[full], ended=False)
         if len(going) < len(agents):  # A reward that comes with an episode's first decision has no action to pay.
             new = table.allocate(len(agents) - len(going))

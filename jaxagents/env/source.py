@@ -86,7 +86,7 @@ def non_finite(name: BehaviorName, spec: BehaviorSpec, agents: DecisionSteps | T
     """The agents with an observation or reward that is NaN or infinite, and a message for each."""
     faults: dict[AgentId, str] = {}
     for index, values in enumerate((*agents.obs, agents.reward, agents.group_reward) if len(agents) else ()):
-        if values.dtype != np.uint8 and not (finite := np.isfinite(values)).all():
+        if values.dtype != np.uint8 and np.count_nonzero(finite := np.isfinite(values)) < values.size:
             for agent in np.asarray(agents.agent_id)[~finite.reshape(len(values), -1).all(axis=1)].tolist():
                 faults.setdefault(agent, explain_non_finite(name, spec, agent, index))
     return faults

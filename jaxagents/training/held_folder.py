@@ -10,7 +10,7 @@ from jaxagents.config.behavior import BehaviorSettings
 from jaxagents.config.settings import RunSettings
 from jaxagents.log import logger
 from jaxagents.results import configuration, refusals
-from jaxagents.results.folder import FolderInUse, RunFolder, run_folder
+from jaxagents.results.folder import FolderInUse, run_folder
 from jaxagents.runtime.atomic import remove, write_atomically
 
 if TYPE_CHECKING:
@@ -23,13 +23,10 @@ class HeldFolder:
     def __init__(self, settings: RunSettings) -> None:
         self._settings = settings
         self.run_id = settings.checkpoint_settings.run_id
+        self.folder = run_folder(settings.checkpoint_settings)
         self._lock = contextlib.ExitStack()
         self._lock_file: os.stat_result | None = None
         self._configuration: bytes | None = None
-
-    @property
-    def folder(self) -> RunFolder:
-        return run_folder(self._settings.checkpoint_settings, self.run_id)
 
     def claim(self) -> None:
         self._lock.enter_context(self.folder.claimed())
@@ -111,5 +108,6 @@ class HeldFolder:
         stem = f"{self._settings.checkpoint_settings.run_id}-recovered"
         for number in itertools.count(1):
             self.run_id = stem if number == 1 else f"{stem}-{number}"
+            self.folder = run_folder(self._settings.checkpoint_settings, self.run_id)
             if not self.folder.path.exists():
                 return self.claim()

@@ -85,6 +85,12 @@ class HostBehavior:
         """Whether an on-policy update is due, by what this host knows."""
         return self.behavior.algorithm.on_policy and self.learning.due(self._closed_rows)
 
+    @property
+    def has_news(self) -> bool:
+        """Whether a meeting would change anything but its statistics. In self-play, every report counts."""
+        counted = self._collector.steps or self._visits or self.behavior.pool
+        return bool(counted) or self.learning.needs_attention(self._closed_rows)
+
     def act(self, reports: list[TeamReport]) -> Chosen:
         """Makes one policy call for each set of weights."""
         by_policy: dict[int, list[TeamReport]] = collections.defaultdict(list)

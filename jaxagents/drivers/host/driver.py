@@ -34,7 +34,9 @@ class HostNews(NamedTuple):
 
 
 class HostDriver:
-    """Whatever changes a behavior happens at a meeting of all hosts. A host that is alone meets after every step."""
+    """Whatever changes a behavior happens at a meeting of all hosts. A host that is alone meets after every step
+    that has brought news, so the clock changes nothing that it learns.
+    """
 
     def __init__(self, session: Session, source: Source, players: int = 1) -> None:
         self._session = session
@@ -87,9 +89,14 @@ class HostDriver:
         while not self._over:
             if self._running():
                 self._step(POLL_SECONDS if alone else max(0, self._next_meeting - time.monotonic()))
-            early = alone or self._stopping or any(behavior.full for behavior in self._behaviors.values())
-            if not self._over and (early or time.monotonic() >= self._next_meeting):
+            if not self._over and (self._must_meet(alone) or time.monotonic() >= self._next_meeting):
                 self._meet([])
+
+    def _must_meet(self, alone: bool) -> bool:
+        behaviors = self._behaviors.values()
+        if not alone:
+            return self._stopping or any(each.full for each in behaviors)
+        return self._stopping or self._session.curriculum.has_lessons_left or any(each.has_news for each in behaviors)
 
     def _finish_learning(self) -> None:
         with self._timers("learn"):
@@ -129,7 +136,8 @@ class HostDriver:
                 self._record_scene_statistics(report, report.player in stale)
             for behavior in teams:
                 behavior.collect(teams[behavior], chosen[behavior])
-            self._turns.update(report.player for report in reports)
+            for report in reports:
+                self._turns[report.player] += 1
 
     def _by_behavior(self, reports: list[Report]) -> dict[HostBehavior, list[TeamReport]]:
         teams = collections.defaultdict(list)
@@ -247,6 +255,8 @@ class HostDriver:
                 )
 
     def _record_scene_statistics(self, report: Report, stale: bool) -> None:
+        if not report.side_channel:
+            return
         try:
             self._channels.unpack(report.side_channel)
         except UnitySideChannelException as error:

@@ -1,6 +1,7 @@
 """Any `BaseEnv` as a source of one player."""
 
 import dataclasses
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -47,15 +48,17 @@ class BaseEnvSource:
         return [Report(0, {name: batches for name, batches in steps.items() if any(batches)})]
 
     def _stored(self, name: BehaviorName, agents: Any) -> Any:
+        if not len(agents):
+            return agents
         spec = self.behavior_specs[name]
         shapes = [obs.shape for obs in agents.obs]
         needed = [(len(agents), *s.shape) for s in spec.observation_specs]
-        if len(agents) and shapes != needed:
+        if shapes != needed:
             raise UnityObservationException(
                 f"Behavior {name!r} gave observations {shapes}, but its spec says {needed}."
             )
         obs = list(map(self._stored_values, spec.observation_specs, agents.obs))
-        return dataclasses.replace(agents, obs=obs)
+        return agents if all(map(operator.is_, obs, agents.obs)) else dataclasses.replace(agents, obs=obs)
 
     def _stored_values(self, sensor: ObservationSpec, values: np.ndarray) -> np.ndarray:
         if self._gives_bytes and values.dtype == np.uint8:

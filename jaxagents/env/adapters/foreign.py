@@ -45,14 +45,14 @@ class Translator:
         return _build(self._action_space, iter(continuous), iter(discrete))
 
     def steps(self, deciding: Sequence[Sighting], ended: Sequence[Sighting]) -> Steps:
-        decisions, terminals = DecisionSteps.empty(self.spec), TerminalSteps.empty(self.spec)
         if deciding:
             decisions = DecisionSteps(action_mask=self._action_mask(deciding), **self._columns(deciding))
-        if ended:
-            terminals = TerminalSteps(
-                interrupted=np.array([each.interrupted for each in ended]), **self._columns(ended)
-            )
-        return decisions, terminals
+        else:
+            decisions = DecisionSteps.empty(self.spec)
+        if not ended:
+            return decisions, TerminalSteps.empty(self.spec)
+        interrupted = np.array([each.interrupted for each in ended])
+        return decisions, TerminalSteps(interrupted=interrupted, **self._columns(ended))
 
     def _columns(self, agents: Sequence[Sighting]) -> dict[str, Any]:
         sensed = [
@@ -60,7 +60,7 @@ class Translator:
             for agent in agents
         ]
         return {
-            "obs": list(map(np.stack, zip(*sensed, strict=True))),
+            "obs": list(map(np.array, zip(*sensed, strict=True))),
             "reward": np.array([agent.reward for agent in agents], np.float32),
             "agent_id": np.array([agent.agent_id for agent in agents], np.int32),
             "group_id": np.array([agent.group_id for agent in agents], np.int32),
@@ -114,6 +114,8 @@ def _sensor(name: str, space: Any) -> ObservationSpec:
 
 
 def _sense(space: Any, value: Any) -> np.ndarray:
+    if isinstance(space, spaces.Box) and space.dtype != np.uint8:  # The usual case, which needs no dispatch.
+        return np.asarray(value, space.dtype).astype(np.float32).ravel()
     image = _channels_first(space, value)
     return np.array(spaces.flatten(space, value), np.float32) if image is None else image
 
@@ -125,6 +127,8 @@ def _branches(space: Any) -> list[int]:
 
 
 def _build(space: Any, continuous: Iterator[Any], discrete: Iterator[Any]) -> Any:
+    if isinstance(space, spaces.Discrete):
+        return space.dtype.type(next(discrete) + space.start)
     if isinstance(space, spaces.Dict):
         return {key: _build(part, continuous, discrete) for key, part in space.spaces.items()}
     if isinstance(space, spaces.Tuple):

@@ -10,7 +10,7 @@ from jaxagents.env.base_env import DecisionSteps, Steps, TerminalSteps
 from jaxagents.env.source import Reply
 from jaxagents.env.unity import protocol
 from jaxagents.env.unity.channels import encode_parameters
-from jaxagents.env.unity.images import MAX_IMAGE_VALUES, ImageLayout, decode_png
+from jaxagents.env.unity.images import MAX_IMAGE_VALUES, ImageLayout, decode_pngs
 from jaxagents.errors import UnityCommunicationException, UnityObservationException
 from jaxagents.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from jaxagents.version import __version__
@@ -113,7 +113,7 @@ def _decode_columns(name: str, spec: BehaviorSpec, agents: list[Any], layout: Im
 def _decode_sensor(name: str, sensor: ObservationSpec, observations: list[Any], layout: ImageLayout) -> np.ndarray:
     if sensor.compressed:
         try:
-            return np.stack([decode_png(each.png, list(each.channel_mapping), sensor.shape) for each in observations])
+            return decode_pngs(observations, sensor.shape)
         except ValueError as error:
             raise UnityObservationException(
                 f"Behavior {name!r}: sensor {sensor.name!r} has shape {sensor.shape}, but {error}. "

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -11,6 +10,7 @@ from google.protobuf.message import DecodeError
 from jaxagents.env.source import Reply, Report
 from jaxagents.env.unity import codec, protocol
 from jaxagents.env.unity.images import ImageLayout
+from jaxagents.env.unity.inbox import Inbox
 from jaxagents.env.unity.launcher import Launch
 from jaxagents.env.unity.process import PlayerProcess
 from jaxagents.env.unity.proxy import proxy_advice
@@ -32,11 +32,9 @@ _LOG_WATCH_SECONDS, _REDIAL_SECONDS = 5.0, 1.0
 
 
 class Connection:
-    """One player from launch to exit. Its requests go to `deliver`, on another thread, and come back to `receive`."""
+    """One player from launch to exit. Its requests go to the `inbox`, and come back to `receive`."""
 
-    def __init__(
-        self, player: int, launch: Launch, timeout: float, deliver: Callable[["Connection", bytes], None]
-    ) -> None:
+    def __init__(self, player: int, launch: Launch, timeout: float, inbox: Inbox[tuple["Connection", bytes]]) -> None:
         self.player, self.launch, self._timeout, self._who = player, launch, timeout, launch.who
         self.hello: Any = None
         self.specs: dict[str, BehaviorSpec] = {}
@@ -45,7 +43,7 @@ class Connection:
         self._reply_bytes = 0  # Of the latest.
         self._silence: float | None = 0.0  # None while it is our turn.
         self._checked = self._log_watched = time.monotonic()
-        self._server = self._listen(lambda request: deliver(self, request))
+        self._server = self._listen(inbox)
         try:
             launch = dataclasses.replace(launch, port=self._server.port)
             self._process = PlayerProcess(launch) if launch.command else None
@@ -115,12 +113,15 @@ class Connection:
         run = f"Run a build with --mlagents-port {self._server.port}"
         return "Press Play in the Unity Editor" if self.launch.editor else run
 
-    def _listen(self, deliver: Callable[[bytes], None]) -> Server:
+    def _listen(self, inbox: Inbox[tuple["Connection", bytes]]) -> Server:
+        def deliver(request: bytes) -> None:
+            inbox.put((self, request))
+
         first, worker = self.launch.port, self.launch.worker_id
         for port in range(first, first + _SPARE_PORTS * self.launch.any_port):
             with contextlib.suppress(UnityWorkerInUseException):
-                return Server(port, worker, deliver, self._fits)
-        return Server(first, worker, deliver, self._fits)
+                return Server(port, worker, deliver, self._fits, inbox)
+        return Server(first, worker, deliver, self._fits, inbox)
 
     def _fits(self, request: bytes) -> bool:
         """Whether a new caller could be the player: at its start, or after it has had to dial again."""

@@ -7,7 +7,6 @@ With one method and no metadata, no request header needs decoding.
 import socket
 import struct
 import threading
-from collections.abc import Iterator
 
 _PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _DATA, _HEADERS, _RESET, _SETTINGS, _PING, _WINDOW_UPDATE = 0, 1, 3, 4, 6, 8  # Other frames need no response.
@@ -16,10 +15,11 @@ _INITIAL_WINDOW_SIZE, _MAX_FRAME_SIZE = 4, 5
 _USUAL_WINDOW, _USUAL_FRAME = 65_535, 16_384
 _OUR_WINDOW, _OUR_FRAME = 1 << 30, 1 << 22  # No request is longer than this window, so only the socket's is renewed.
 _FRAME_HEAD, _SETTING, _MESSAGE_HEAD = struct.Struct(">IBI"), struct.Struct(">HI"), struct.Struct(">?I")
+_READ_BYTES = 256 << 10
 _NUMBER = (1 << 31) - 1  # The bit above is reserved.
 
 
-def _frame(kind: int, flags: int, stream: int, payload: bytes | memoryview = b"") -> bytes:
+def _frame(kind: int, flags: int, stream: int, payload: bytes | bytearray | memoryview = b"") -> bytes:
     return _FRAME_HEAD.pack(len(payload) << 8 | kind, flags, stream) + payload
 
 
@@ -35,7 +35,7 @@ _TOO_LARGE = _header(b"grpc-status", b"8") + _header(b"grpc-message", b"The requ
 
 
 class Calls:
-    """One thread iterates, and any may answer. Raises `OSError` once the client has gone, or has broken the rules."""
+    """One thread at a time reads, and any may answer. A client that has gone or broken the rules is an `OSError`."""
 
     def __init__(self, client: socket.socket, most_bytes: int) -> None:
         self._client, self._most_bytes, self._lock = client, most_bytes, threading.Lock()
@@ -44,24 +44,43 @@ class Calls:
         self._credit = {0: _USUAL_WINDOW}  # What may still be sent: in all, and on each stream beyond `_stream_window`.
         self._stream_window, self._received = _USUAL_WINDOW, 0
         self.refused_a_request = False  # For its size.
+        self._buffer = memoryview(bytearray(_READ_BYTES))
+        self._unread = bytearray()
+        self._has_preface = False
 
-    def __iter__(self) -> Iterator[tuple[int, bytes]]:
-        """Each call's stream and message."""
+    def greet(self) -> None:
+        """Sends what a server must send first."""
         self._client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         settings = _SETTING.pack(_INITIAL_WINDOW_SIZE, _OUR_WINDOW) + _SETTING.pack(_MAX_FRAME_SIZE, _OUR_FRAME)
         self._send(_frame(_SETTINGS, 0, 0, settings), _frame(_WINDOW_UPDATE, 0, 0, _OUR_WINDOW.to_bytes(4)))
-        with self._client.makefile("rb", 1 << 16) as file:
-            _require(file.read(len(_PREFACE)) == _PREFACE)
-            while True:
-                _require(len(head := file.read(_FRAME_HEAD.size)) == _FRAME_HEAD.size)
-                size_and_kind, flags, stream = _FRAME_HEAD.unpack(head)
-                (size, kind), stream = divmod(size_and_kind, 256), stream & _NUMBER
-                _require(size <= _OUR_FRAME and len(payload := file.read(size)) == size)
-                with self._lock:
-                    self._receive(kind, flags, stream, payload)
-                    whole = kind in (_DATA, _HEADERS) and flags & _END_STREAM and self._requests.get(stream) is not None
-                if whole:
-                    yield stream, self._take(stream)
+
+    def read(self) -> list[tuple[int, bytes]]:
+        """Receives once, and returns the stream and the message of each call that this completes."""
+        received = self._client.recv_into(self._buffer)
+        _require(received > 0)
+        unread = self._unread
+        unread += self._buffer[:received]
+        if not self._has_preface:
+            _require(_PREFACE.startswith(unread[: len(_PREFACE)]))
+            if len(unread) < len(_PREFACE):
+                return []
+            del unread[: len(_PREFACE)]
+            self._has_preface = True
+        calls = []
+        with self._lock:
+            while len(unread) >= _FRAME_HEAD.size:
+                size_and_kind, flags, stream = _FRAME_HEAD.unpack_from(unread)
+                size, kind = divmod(size_and_kind, 256)
+                stream &= _NUMBER
+                _require(size <= _OUR_FRAME)
+                end = _FRAME_HEAD.size + size
+                if len(unread) < end:
+                    break
+                self._receive(kind, flags, stream, unread[_FRAME_HEAD.size : end])
+                del unread[:end]
+                if kind in (_DATA, _HEADERS) and flags & _END_STREAM and self._requests.get(stream) is not None:
+                    calls.append((stream, self._take(stream)))
+        return calls
 
     def answer(self, stream: int, message: bytes) -> None:
         """In one write, as far as the client's windows allow. The rest follows as they open."""
@@ -75,7 +94,7 @@ class Calls:
         _require(request.startswith(_MESSAGE_HEAD.pack(False, max(0, len(request) - _MESSAGE_HEAD.size))))
         return bytes(memoryview(request)[_MESSAGE_HEAD.size :])
 
-    def _receive(self, kind: int, flags: int, stream: int, payload: bytes) -> None:
+    def _receive(self, kind: int, flags: int, stream: int, payload: bytearray) -> None:
         if kind == _DATA:
             self._receive_data(stream, flags, payload)
         elif kind == _HEADERS and stream not in self._credit:
@@ -92,7 +111,7 @@ class Calls:
             self._stream_window = dict(_SETTING.iter_unpack(payload)).get(_INITIAL_WINDOW_SIZE, self._stream_window)
             self._flush(_frame(_SETTINGS, _ACK, 0))
 
-    def _receive_data(self, stream: int, flags: int, payload: bytes) -> None:
+    def _receive_data(self, stream: int, flags: int, payload: bytearray) -> None:
         self._received += len(payload)
         if self._received > _OUR_WINDOW // 4:
             self._send(_frame(_WINDOW_UPDATE, 0, 0, self._received.to_bytes(4)))

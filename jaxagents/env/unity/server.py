@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import errno
+import functools
 import os
 import selectors
 import socket
@@ -13,6 +14,7 @@ from typing import Any
 
 from jaxagents.env.unity import protocol
 from jaxagents.env.unity.http2 import Calls
+from jaxagents.env.unity.inbox import Inbox
 from jaxagents.errors import UnityEnvironmentException, UnityWorkerInUseException
 from jaxagents.log import logger
 
@@ -27,13 +29,21 @@ class Server:
     """Listens on loopback, hands each of its player's requests to `deliver`, and holds the call open until `answer`.
 
     The player is the first caller whose request `fits`. Another can take its place only once it has hung up.
-    Each caller has a thread, so that one that stalls holds up nobody.
+    Each caller has a thread, so that one that stalls holds up nobody. Given an `inbox`, that reads the player's
+    socket instead, for as long as the replies are too small for a write to stall.
     """
 
     def __init__(
-        self, port: int, worker_id: int, deliver: Callable[[bytes], None], fits: Callable[[bytes], bool]
+        self,
+        port: int,
+        worker_id: int,
+        deliver: Callable[[bytes], None],
+        fits: Callable[[bytes], bool],
+        inbox: Inbox[Any] | None = None,
     ) -> None:
         self.port, self._deliver, self._fits, self._closed = port, deliver, fits, False
+        self._inbox = inbox
+        self._inbox_may_read = True
         self._listeners = _listen_on_loopback(port, worker_id)
         self._callers: set[socket.socket] = set()
         self._player: socket.socket | None = None
@@ -58,12 +68,16 @@ class Server:
         if len(reply) <= _SMALL_REPLY_BYTES:
             _answer(*self._waiting.popleft(), reply)
         else:
+            self._leave_the_inbox()
             _start(_answer, *self._waiting.popleft(), reply)
 
     def close(self) -> None:
         """Tells a waiting player to quit and frees the port. A busy player quits when its next call fails."""
         if self._closed:
             return
+        if self._inbox:
+            self._inbox.read(0)
+        self._leave_the_inbox()
         self._closed = True
         while self._waiting:
             self.answer(protocol.CLOSE)
@@ -85,16 +99,49 @@ class Server:
                     _start(self._serve, caller)
 
     def _serve(self, caller: socket.socket) -> None:
-        with caller, contextlib.ExitStack() as ending, contextlib.suppress(OSError):
-            ending.callback(self._callers.discard, caller)
+        calls = Calls(caller, MAX_REQUEST_BYTES)
+        with contextlib.suppress(OSError):  # The first read will find that it has gone.
             caller.setblocking(True)
-            for stream, request in (calls := Calls(caller, MAX_REQUEST_BYTES)):
+            calls.greet()
+        self._read_on(caller, calls)
+
+    def _read_on(self, caller: socket.socket, calls: Calls) -> None:
+        """Reads until the caller has gone, or the inbox takes over."""
+        while self._read(caller, calls):
+            with self._admitting:
+                if self._inbox and caller is self._player and self._inbox_may_read:
+                    return self._inbox.adopt(caller, functools.partial(self._read_for_inbox, caller, calls))
+        self._dismiss(caller)
+
+    def _read_for_inbox(self, caller: socket.socket, calls: Calls) -> None:
+        if self._inbox and not self._read(caller, calls):
+            self._inbox.disown(caller)
+            self._dismiss(caller)
+
+    def _read(self, caller: socket.socket, calls: Calls) -> bool:
+        """Returns whether the caller is still there."""
+        try:
+            for stream, request in calls.read():
                 if self._closed or not (caller is self._player or self._admit(caller, request)):
                     calls.answer(stream, protocol.CLOSE)
                 else:
                     self._player_calls = calls
                     self._waiting.append((calls, stream))
                     self._deliver(request)
+        except OSError:
+            return False
+        return True
+
+    def _dismiss(self, caller: socket.socket) -> None:
+        self._callers.discard(caller)
+        caller.close()
+
+    def _leave_the_inbox(self) -> None:
+        """Gives the player's socket back to a thread, for good."""
+        with self._admitting:
+            self._inbox_may_read = False
+            if self._inbox and self._player and self._inbox.disown(self._player):
+                _start(self._read_on, self._player, self._player_calls)
 
     def _admit(self, caller: socket.socket, request: bytes) -> bool:
         with self._admitting:

@@ -2,21 +2,24 @@
 
 import contextlib
 import dataclasses
-import queue
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from jaxagents.env.source import Lost, Reply, Report, difference
 from jaxagents.env.unity.connection import Connection
+from jaxagents.env.unity.inbox import Inbox
 from jaxagents.env.unity.launcher import Launch
 from jaxagents.errors import UnityCommunicatorStoppedException, UnityEnvironmentException, UnityException
 from jaxagents.log import logger
 from jaxagents.specs import BehaviorSpec
 from jaxagents.unity_package import why_models_are_refused
 
+_CHECK_SECONDS = 0.02  # While reports keep coming, the players are checked this often.
+
 
 class UnitySource:
-    """One server for each player, all feeding one queue. `timeout` is how long a player may keep us waiting.
+    """One server for each player, all feeding one inbox. `timeout` is how long a player may keep us waiting.
 
     `timed` gives a context manager for a named part of a poll that is our work and not the players'.
     """
@@ -31,7 +34,8 @@ class UnitySource:
         self.connections: dict[int, Connection] = {}
         self._lost: dict[int, Connection] = {}
         self._timeout, self._timed = timeout, timed
-        self._requests: queue.SimpleQueue[tuple[Connection, bytes]] = queue.SimpleQueue()
+        self._inbox = Inbox[tuple[Connection, bytes]]()
+        self._next_check = 0.0
         try:
             for player, launch in enumerate(launches):
                 self._connect(player, launch)
@@ -41,7 +45,7 @@ class UnitySource:
 
     def poll(self, timeout: float) -> list[Report | Lost]:
         events: list[Report | Lost] = []
-        for connection, request in self._take_requests(timeout):
+        for connection, request in self._inbox.take(timeout):
             if self.connections.get(connection.player) is not connection:
                 continue
             try:
@@ -55,6 +59,10 @@ class UnitySource:
                 else:
                     self._learn_specs(connection, report)
                     events.append(report)
+        now = time.monotonic()
+        if events and now < self._next_check:
+            return events
+        self._next_check = now + _CHECK_SECONDS
         alone = not any(connection.hello for connection in self.connections.values())
         for connection in list(self.connections.values()):
             try:
@@ -77,21 +85,14 @@ class UnitySource:
 
     def close(self) -> None:
         with contextlib.ExitStack() as endings:  # All are told first, so that they exit side by side.
+            endings.callback(self._inbox.close)
             connections, self.connections, self._lost = [*self.connections.values(), *self._lost.values()], {}, {}
             for connection in connections:
                 endings.callback(connection.end, self._timeout)
                 connection.hang_up()
 
     def _connect(self, player: int, launch: Launch) -> None:
-        self.connections[player] = Connection(player, launch, self._timeout, lambda *call: self._requests.put(call))
-
-    def _take_requests(self, timeout: float) -> list[tuple[Connection, bytes]]:
-        requests = []
-        with contextlib.suppress(queue.Empty):
-            requests.append(self._requests.get(timeout=timeout))
-            while not self._requests.empty():
-                requests.append(self._requests.get())
-        return requests
+        self.connections[player] = Connection(player, launch, self._timeout, self._inbox)
 
     def _learn_package(self, package: str) -> None:
         if package != self.unity_package and (refusal := why_models_are_refused(package)):

@@ -11,7 +11,10 @@ import jax
 from benchmarks import over_grpc
 from benchmarks.bench import Bench
 from benchmarks.beside_rejax import device
+from benchmarks.beside_sb3 import gymnasium
 from benchmarks.branches import branches
+from benchmarks.commands import commands
+from benchmarks.compilation import compilation
 from benchmarks.findings import findings
 from benchmarks.learning import ablations, learning
 from benchmarks.parts import parts
@@ -20,7 +23,8 @@ from jaxagents import __version__
 from jaxagents.log import logger
 
 _OF_SPEED = over_grpc.speed, over_grpc.players, over_grpc.threaded, device, teams, parts, branches, over_grpc.curves
-SECTIONS = {each.__name__: each for each in (*_OF_SPEED, findings, learning, ablations)}
+_OF_PYTHON = gymnasium, compilation, commands
+SECTIONS = {each.__name__: each for each in (*_OF_SPEED, *_OF_PYTHON, findings, learning, ablations)}
 
 
 def machine() -> str:
@@ -33,6 +37,7 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--peer", type=_program, help="The path of mlagents-learn 1.1.0.")
     parser.add_argument("--rejax", type=_program, help="A Python that has rejax 0.1.3, gymnax 0.0.9 and jax 0.10.2.")
+    parser.add_argument("--sb3", type=_program, help="A Python that has Stable-Baselines3.")
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS), help="Default: all.")
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3], help="Default: %(default)s.")
     parser.add_argument("--scale", type=float, default=1.0, help="Multiplies the length of every measurement.")
@@ -50,7 +55,7 @@ def main(argv: list[str] | None = None) -> None:
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(args.output.absolute() / "compiled")  # So a first run is one.
     jax.config.update("jax_cpu_enable_async_dispatch", False)  # As on the command line.
     logger.setLevel("ERROR")
-    bench = Bench(args.output, args.peer, args.rejax, args.seeds, args.scale)
+    bench = Bench(args.output, args.peer, args.rejax, args.seeds, args.scale, args.sb3)
     for name in args.only:
         print(tables := SECTIONS[name](bench), end="\n\n", flush=True)
         (args.output / f"{name}.md").write_text(f"{machine()}\n\n{tables}\n", encoding="utf-8")

@@ -19,6 +19,7 @@ class Bench(NamedTuple):
     rejax: Path | None
     seeds: Sequence[int]
     scale: float
+    sb3: Path | None = None
 
     def side_by_side(self, contenders: Mapping[str, tuple[str, Trial]]) -> dict[str, Runs]:
         """Each is `ours`, `peer` or `idle`, on a trial. They take turns seed by seed, since a machine's pace drifts."""
@@ -76,6 +77,15 @@ def medians(contenders: Iterable[Runs], key: str, form: str) -> str:
 
 def mean_returns(contenders: Iterable[Runs], form: str = ".2f") -> str:
     return "; ".join(format(statistics.mean(run["return"] for run in runs), form) for runs in contenders)
+
+
+def judged_returns(contenders: Sequence[Runs], form: str = ".2f") -> str:
+    """The first is as good as the second if its mean reaches that one's worst seed, or 95% of its mean."""
+    if len(contenders) < 2:
+        return mean_returns(contenders, form)
+    ours, theirs = ([run["return"] for run in runs] for runs in contenders)
+    bar = min(*theirs, statistics.mean(theirs) - 0.05 * abs(statistics.mean(theirs)))
+    return f"{mean_returns(contenders, form)}: {'as good' if statistics.mean(ours) >= bar else '**worse**'}"
 
 
 def ratio(first: Runs, second: Runs) -> float:

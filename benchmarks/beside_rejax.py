@@ -7,7 +7,7 @@ import tempfile
 import time
 
 import jaxagents
-from benchmarks.bench import Bench, Runs, mean_returns, medians, ratio, table
+from benchmarks.bench import Bench, Runs, judged_returns, medians, ratio, table
 from jaxagents.config.load import builtin_config, load_settings
 
 # Runs in rejax's own environment. The call is timed after it has been compiled, with one evaluation at its end.
@@ -59,6 +59,6 @@ def device(bench: Bench) -> str:
         if bench.rejax:
             command = [str(bench.rejax), "-c", _REJAX, str(steps), str(seed)]
             runs["rejax"].append(json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout))
-    rates, returns = medians(runs.values(), "steps_per_s", ",.0f"), mean_returns(runs.values(), ".0f")
+    rates, returns = medians(runs.values(), "steps_per_s", ",.0f"), judged_returns(list(runs.values()), ".0f")
     faster = f"{ratio(runs['jaxagents'], runs['rejax']):.2f}" if bench.rejax else ""
     return table([f"Steps per second: {'; '.join(runs)}", "Ratio", "Return"], [[rates, faster, returns]])

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.bench import Bench, Runs, mean_returns, median, medians, ratio, table
+from benchmarks.bench import Bench, Runs, judged_returns, mean_returns, median, medians, ratio, table
 from benchmarks.runs import Trial
 from benchmarks.update_alone import update_rate
 from benchmarks.workloads import HEAVY, LEARNING, SPEED
@@ -27,7 +27,7 @@ def speed(bench: Bench) -> str:
         later = [each[1:] or each for each in runs.values()]  # Our first run compiles, and the others need not.
         starts = f"{runs['ours'][0]['first_action_s']:.1f}", medians(later, "first_action_s", ".1f")
         totals = medians(runs.values(), "wall_s", ".0f"), medians(runs.values(), "peak_mb", ".0f")
-        costs.append([f"`{name}`", mean_returns(runs.values()), *totals, *starts])
+        costs.append([f"`{name}`", judged_returns(list(runs.values())), *totals, *starts])
     heads = "Shaped like", "Steps per second", "Ratio", "Idle trainer", "Update alone", "Share of the limit"
     more = "Return", "Wall seconds", "Peak MB", "Seconds to the first action: our first run", "Later runs"
     return f"{table(['Workload', *heads], rates)}\n\n{table(['Workload', *more], costs)}"
@@ -50,8 +50,9 @@ def threaded(bench: Bench) -> str:
         plain, overlapped = both = list(bench.side_by_side(trials).values())
         share = statistics.median(shares.learning for run in plain if (shares := shares_between({}, run["seconds"])))
         rates = medians(both, "steps_per_s", ",.0f"), f"{ratio(overlapped, plain):.2f}"
-        rows.append([f"`{name}`", f"{share:.0%}", *rates, mean_returns(both)])
-    return table(["Workload", "Learning's share", "Steps per second: without; with", "Ratio", "Return"], rows)
+        rows.append([f"`{name}`", f"{share:.0%}", *rates, judged_returns([overlapped, plain])])
+    heads = "Learning's share", "Steps per second: without; with", "Ratio", "Return: with; without"
+    return table(["Workload", *heads], rows)
 
 
 def curves(bench: Bench) -> str:

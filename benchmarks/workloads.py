@@ -57,6 +57,11 @@ SPEED = {
         _BALL,
         _settings("ppo", 80_000, 1000, _NORMALIZED, batch_size=64, buffer_size=12_000, beta=0.001, lambd=0.99),
     ),
+    "solo-ppo": Workload(
+        "3DBall, with one agent",
+        _BALL._replace(agents=1),
+        _settings("ppo", 12_000, 64, _NORMALIZED, batch_size=64, buffer_size=2048, beta=0.001),
+    ),
     "limbs-ppo": Workload(
         "Walker",
         Rules(_vectors(243, continuous=39), 10, 100),

@@ -10,6 +10,7 @@ import pytest
 from jaxagents.config import behavior
 from jaxagents.drivers.host.acting import HostActor
 from jaxagents.env.unity.proxy import environment_without_loopback_proxy
+from jaxagents.runtime import compiled
 from jaxagents.training import registry
 
 jax.config.update("jax_default_matmul_precision", "highest")  # Accelerators round matrix products by default.
@@ -21,6 +22,7 @@ os.environ.update(environment_without_loopback_proxy())  # For the players that 
 def pytest_configure(config):
     if config.option.markexpr == "not slow":  # These spend their time compiling.
         jax.config.update("jax_disable_most_optimizations", True)
+        compiled.MOST_KEPT_PROGRAMS = 10**6  # They are small enough to keep them all.
 
 
 @pytest.fixture(scope="session", autouse=True)

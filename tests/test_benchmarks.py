@@ -33,6 +33,7 @@ def test_the_witness_records_the_best_return_for_the_right_answers(name):
 @pytest.mark.slow
 def test_the_command_writes_its_tables():
     sections, output = ["speed", "players", "threaded", "device", "parts", "findings"], Path("out").absolute()
+    sections += ["gymnasium", "commands"]
     flags = ["--only", *sections, "--seeds", "1", "--scale", "0.1", "--output", output]
     subprocess.run([sys.executable, "-m", "benchmarks", *flags], cwd=Path(__file__).parents[1], check=True)
     assert {path.stem for path in output.glob("*.md")} == set(sections)

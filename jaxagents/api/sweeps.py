@@ -25,7 +25,7 @@ from jaxagents.errors import ConfigError, explain_exhausted_memory
 from jaxagents.log import logger
 from jaxagents.metrics.timers import Timers
 from jaxagents.runtime import devices
-from jaxagents.runtime.compiled import call
+from jaxagents.runtime.compiled import call, free_old_programs
 from jaxagents.runtime.seeds import key_for
 from jaxagents.runtime.stop_request import StopRequest
 from jaxagents.specs import BehaviorSpec
@@ -62,6 +62,7 @@ def sweep(
     """
     env, flags = sources.settle_environment(env, {"num_areas": num_areas, "device": device})
     settings = load_settings(sources.usual_config(flags) if config is None else config, flags)
+    free_old_programs()
     scene = _sweepable_scene(settings, env)
     specs = scene_specs(scene)
     entries = {

@@ -6,10 +6,16 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.interpreters import partial_eval
 
 _FASTEST = "philox4x32"
 _WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # Where the processor has them. XLA stops at 256 bits.
+# A run traces about six programs. A large one takes 1,500 memory mappings, and Linux allows a process 65,530.
+MOST_KEPT_PROGRAMS = 48
+_programs_traced = 0
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
@@ -22,12 +28,22 @@ def jit(function: Callable[..., Any], **options: Any) -> Any:
 
     @functools.wraps(function)
     def with_our_defaults(*args: Any) -> Any:
+        global _programs_traced
+        _programs_traced += 1
         precision = jax.default_matmul_precision.value or "highest"
         with jax.default_prng_impl(_FASTEST), jax.default_matmul_precision(precision):
             return function(*args)
 
     options.setdefault("compiler_options", _WIDE_VECTORS)
     return jax.jit(with_our_defaults, **options)
+
+
+def free_old_programs() -> None:
+    """Empties JAX's caches once they hold many of our programs. A run that repeats an earlier one adds none."""
+    global _programs_traced
+    if _programs_traced > MOST_KEPT_PROGRAMS:
+        _programs_traced = 0
+        jax.clear_caches()
 
 
 def divisible_randomness() -> Any:
@@ -52,9 +68,12 @@ class MethodCompiler:
     def __call__(self, method: Any, *args: Any) -> Any:
         return self._compiled(method.__func__, method.__self__, *args)
 
+    def trace(self, method: Any, *args: Any) -> Any:
+        return self._compiled.trace(method.__func__, method.__self__, *args)
+
     def rehearse(self, method: Any, *args: Any) -> Any:
         """Compiles the call without running it, and returns zeros in place of its result."""
-        lowered = self._compiled.lower(method.__func__, method.__self__, *args)
+        lowered = self.trace(method, *args).lower()
         lowered.compile()
         return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), lowered.out_info)
 
@@ -65,8 +84,18 @@ class MethodCompiler:
 
 call = MethodCompiler()
 call_donating = MethodCompiler(donate_argnums=3)  # The method's second argument is used up.
-# Optimising a function that runs only once would take longer than it saves.
-call_once = MethodCompiler(compiler_options={"xla_backend_optimization_level": 0})
+
+
+def call_once(method: Any, *args: Any) -> Any:
+    """Runs what the result needs of a traced method, one operation at a time.
+
+    This is for drawing weights. As one program, each array would get code of its own, and here equal shapes share it.
+    """
+    traced = call.trace(method, *args)
+    closed = traced.jaxpr
+    needed, _ = partial_eval.dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), instantiate=True)
+    results = jaxpr_as_fun(ClosedJaxpr(needed, closed.consts))(*jax.tree.leaves(args))
+    return jax.tree.unflatten(jax.tree.structure(traced.out_info), map(jnp.asarray, results))
 
 
 def power_of_two(count: int) -> int:

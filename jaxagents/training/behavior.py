@@ -36,7 +36,7 @@ from jaxagents.results.notes import (
 from jaxagents.results.start import Start, shared_start, starting_point
 from jaxagents.runtime import seeds
 from jaxagents.runtime.cluster import Cluster
-from jaxagents.runtime.compiled import call_once
+from jaxagents.runtime.compiled import call, call_once
 from jaxagents.selfplay.pool import Pool
 from jaxagents.specs import BehaviorSpec
 from jaxagents.training.assemble import assemble, follows_episodes
@@ -263,7 +263,7 @@ class Behavior:
 
     def _find_start(self, algorithm: Algorithm) -> Start:
         key = seeds.key_for(self._seed, self.name, "init", 0)
-        require_room_for_networks(self.name, call_once.result_shapes(algorithm.init, key))
+        require_room_for_networks(self.name, call.result_shapes(algorithm.init, key))
         fresh = call_once(algorithm.init, key)
 
         def find() -> Start:

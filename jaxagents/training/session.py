@@ -24,6 +24,7 @@ from jaxagents.results.notes import LESSONS
 from jaxagents.results.run_log import RunLog
 from jaxagents.runtime.atomic import write_atomically
 from jaxagents.runtime.cluster import Cluster
+from jaxagents.runtime.compiled import free_old_programs
 from jaxagents.runtime.data_parallel import DataParallel
 from jaxagents.runtime.stop_request import StopReason, StopRequest
 from jaxagents.selfplay.league import Contestant, Contestants
@@ -97,6 +98,7 @@ class Session:
         self.curriculum = Curriculum(settings, [notes.get(LESSONS, {}) for notes in self.saved_notes])
 
     def __enter__(self) -> Self:
+        free_old_programs()
         self._cleanup.callback(self._held.release)
         self._cleanup.enter_context(self.stop)
         self._console.open()

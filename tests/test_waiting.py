@@ -1,0 +1,116 @@
+"""What is imported and compiled, and when."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import jaxagents
+from jaxagents.drivers.host.on_policy import OnPolicyLearning
+from jaxagents.env import TerminalSteps
+from jaxagents.env.source import Report
+from jaxagents.runtime import compiled
+from tests.driving import SPEC, TINY, drive, steps
+from tests.support import deciding, posix_only
+from tests.test_commands import write
+
+WITHOUT_JAX = """
+import runpy, sys
+class Refusal:
+    def find_spec(self, name, *_):
+        if name == "jax":
+            {when_asked}
+sys.meta_path.insert(0, Refusal())
+runpy.run_module("jaxagents", run_name="__main__")
+"""
+
+
+def without_jax(*words, when_asked="sys.exit('JAX was imported')"):
+    code = WITHOUT_JAX.format(when_asked=when_asked)
+    return subprocess.run([sys.executable, "-c", code, *words], capture_output=True, text=True)
+
+
+@pytest.fixture
+def programs():
+    """Lists the names of the programs that are lowered, which JAX's cache on disk cannot hide."""
+    names = []
+
+    def listener(event, _, fun_name=None, **__):
+        if "jaxpr_to_mlir" in event and fun_name in ("jit(_run)", "jit(act)"):
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(listener)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(listener)
+
+
+def test_help_check_and_report_need_no_jax():
+    drive([[Report(0, {"A?team=0": steps([1], 1.0, [1])})]] * 120)
+    config = write({"default_settings": {}})
+    for words in (["train", "--help"], ["check", config], ["check", "results/ppo"], ["report", "results/ppo"]):
+        result = without_jax(*words)
+        assert result.stdout and not result.stderr, words
+
+
+@posix_only
+def test_a_build_is_launched_before_jax_is_imported():
+    Path("Game.x86_64").write_text("#!/bin/sh\nexec sleep 60\n")
+    Path("Game.x86_64").chmod(0o755)
+    count = "import psutil; sys.exit(f'{len(psutil.Process().children())} children')"
+    assert "4 children" in without_jax("train", "--env=Game", "--num-envs=2", when_asked=count).stderr  # With guards.
+
+
+def test_specs_are_pytrees_whichever_is_imported_first():
+    code = "import jaxagents; spec = jaxagents.ActionSpec(1, ()); import jax\n"
+    code += "assert len(jax.tree.leaves((spec, spec.empty_action(1)))) == 2"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_first_update_is_compiled_before_its_buffer_is_full(programs, monkeypatch):
+    attend, counts = OnPolicyLearning.attend, []
+
+    def attend_and_wait(learning, rows):
+        attend(learning, rows)
+        learning._rehearsal.finish()
+        counts.append((learning._behavior.learner.gradient_steps, len(programs)))
+
+    monkeypatch.setattr(OnPolicyLearning, "attend", attend_and_wait)
+    entry = TINY | {"network_settings": {"hidden_units": 11, "num_layers": 1, "normalize": True}}
+    drive([[Report(0, {"A?team=0": steps([1, 2], 1.0)})]] * 80, config={"default_settings": entry})
+    assert counts[0] == (0, 5) and counts[-1][0] > 0 and counts[-1][1] == 5
+
+
+def test_a_growing_group_compiles_once_for_each_doubling_and_says_so(programs, capsys):
+    def polls():
+        for size in range(2, 9):
+            marks.append(len(programs))
+            decisions = deciding(list(range(size)), np.ones((size, 1)), group=1)
+            yield from [[Report(0, {"A?team=0": (decisions, TerminalSteps.empty(SPEC))})]] * (160 // size)
+
+    marks = []
+    drive(polls(), config={"default_settings": TINY | {"trainer_type": "poca"}})
+    sizes_that_compiled = 2 + np.flatnonzero(np.diff([*marks, len(programs)]))
+    assert sizes_that_compiled.tolist() == [2, 3, 5]
+    assert "has grown past 4, so its update is compiled again, with room for 8" in capsys.readouterr().out
+
+
+def test_behaviors_of_one_shape_and_later_runs_share_their_programs(programs):
+    config = {"default_settings": TINY | {"network_settings": {"hidden_units": 13, "num_layers": 1}}}
+    for names in ("A", "BCD"):
+        teams = {f"{name}?team=0": SPEC for name in names}
+        drive([[Report(0, dict.fromkeys(teams, steps([1, 2], 1.0)))]] * 50, teams, config, run_id=names)
+        assert len(programs) == 4
+
+
+@pytest.mark.slow
+def test_the_programs_of_many_runs_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr(compiled, "MOST_KEPT_PROGRAMS", 10)
+    alive = []
+    for units in range(2, 10):
+        entry = TINY | {"network_settings": {"hidden_units": units}, "max_steps": 100}
+        jaxagents.learn({"default_settings": entry}, jaxagents.env.BuiltinEnvironment("Basic"), force=True)
+        alive.append(len(jax.devices()[0].client.live_executables()))
+    assert min(alive[-3:]) < 1.5 * alive[0]

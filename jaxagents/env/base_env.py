@@ -54,6 +54,11 @@ class _Agents(Mapping[AgentId, Step]):
         return iter(np.asarray(self.agent_id).tolist())
 
 
+_NO_REWARDS = np.zeros(0, np.float32)
+_NO_IDS = np.zeros(0, np.int32)
+_NO_FLAGS = np.zeros(0, bool)
+
+
 def _no_observations(spec: BehaviorSpec) -> list[np.ndarray]:
     return [np.zeros((0, *sensor.shape), np.float32) for sensor in spec.observation_specs]
 
@@ -86,8 +91,7 @@ class DecisionSteps(_Agents[DecisionStep]):
 
     @classmethod
     def empty(cls, spec: BehaviorSpec) -> Self:
-        rewards, ids = np.zeros(0, np.float32), np.zeros(0, np.int32)
-        return cls(_no_observations(spec), rewards, ids, None, ids, rewards)
+        return cls(_no_observations(spec), _NO_REWARDS, _NO_IDS, None, _NO_IDS, _NO_REWARDS)
 
 
 @dataclass(eq=False)
@@ -113,8 +117,7 @@ class TerminalSteps(_Agents[TerminalStep]):
 
     @classmethod
     def empty(cls, spec: BehaviorSpec) -> Self:
-        rewards, ids = np.zeros(0, np.float32), np.zeros(0, np.int32)
-        return cls(_no_observations(spec), rewards, np.zeros(0, bool), ids, ids, rewards)
+        return cls(_no_observations(spec), _NO_REWARDS, _NO_FLAGS, _NO_IDS, _NO_IDS, _NO_REWARDS)
 
 
 Steps: TypeAlias = tuple[DecisionSteps, TerminalSteps]

@@ -50,9 +50,14 @@ def _unpack(actions: ActionSpec, columns: np.ndarray) -> Decision:
     """Undoes the stacking in `_compiled_act`."""
     continuous = actions.continuous_size
     size = continuous + actions.discrete_size
+
+    def action(start: int) -> ActionTuple:
+        choices = columns[:, start + continuous : start + size].astype(np.int32)
+        return ActionTuple.tree_unflatten(None, (columns[:, start : start + continuous], choices))  # It checks nothing.
+
     return Decision(
-        action=ActionTuple(columns[:, :continuous], columns[:, continuous:size]),
-        env_action=ActionTuple(columns[:, size : size + continuous], columns[:, size + continuous : 2 * size]),
+        action=action(0),
+        env_action=action(size),
         log_prob=columns[:, 2 * size : 3 * size],
         entropy=columns[:, 3 * size],
         memory=columns[:, 3 * size + 1 :],

@@ -65,7 +65,8 @@ class Connection:
             self._greet(message.hello)
             return None
         self._silence, self._paused = None, False
-        self._behaviors.update((behavior.name, behavior) for behavior in message.hello.behaviors)
+        if message.HasField("hello"):
+            self._behaviors.update((behavior.name, behavior) for behavior in message.hello.behaviors)
         agents = {name: each.entries for name, each in sorted(message.report.agents.items()) if each.entries}
         specs = {name: self._spec(name, entries[0]) for name, entries in agents.items()}
         fresh, self._started = not self._started, True

@@ -101,7 +101,8 @@ class Calls:
             self._requests[stream], self._credit[stream] = bytearray(), 0
         elif kind == _WINDOW_UPDATE and stream in self._credit:
             self._credit[stream] += int.from_bytes(payload) & _NUMBER
-            self._flush()
+            if self._unsent:
+                self._flush()
         elif kind == _RESET and stream in self._requests:
             self._close(stream)
         elif kind == _PING and not flags & _ACK:

@@ -1,9 +1,9 @@
 """The settings under `environment_parameters`. Constants and samplers resolve to a curriculum of one lesson."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from pydantic import Field, SerializeAsAny
 
 from jaxagents.config.behavior import BehaviorSettings
@@ -19,7 +19,8 @@ class SamplerParameters(Section):
     @property
     def numbers(self) -> tuple[float, ...]:
         """All but the seed, flat, in the order that Unity reads them."""
-        return tuple(np.ravel(list(self.model_dump(exclude={"seed"}).values())).tolist())
+        values = list(self.model_dump(exclude={"seed"}).values())
+        return tuple(itertools.chain.from_iterable(values[0]) if isinstance(values[0], list | tuple) else values)
 
 
 class Constant(SamplerParameters):

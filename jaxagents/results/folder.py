@@ -11,7 +11,6 @@ import filelock
 
 from jaxagents.config.settings import CheckpointSettings
 from jaxagents.errors import JaxAgentsError
-from jaxagents.metrics import jsonl
 from jaxagents.runtime.atomic import PARTIAL_SUFFIX, remove
 
 CHECKPOINT_SUFFIX = ".safetensors"
@@ -167,6 +166,8 @@ class RunFolder:
 
     def results(self) -> list[Path]:
         """Returns every file here that a run of ours or of ML-Agents wrote, apart from the players' logs."""
+        from jaxagents.metrics import jsonl  # Checking a config does without all that this imports.
+
         files = [self.configuration, self.status, self.timers, self.findings, self.scene, self.log]
         files += self.earlier_configurations().values()
         for folder in filter(Path.is_dir, self.path.glob("*")):

@@ -1,22 +1,24 @@
-"""What a valid config needs from this machine."""
+"""What a valid config needs from this machine. Each check imports only what the config gives it cause to."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from jaxagents.config.settings import GYM, JAX_LIBRARIES, RunSettings
-from jaxagents.env.unity.demo_reader import demo_files, read_recordings, read_summary
 from jaxagents.errors import DemonstrationError, JaxAgentsError
 from jaxagents.results import earlier_run, refusals
-from jaxagents.runtime.cluster import require_supported_system
-from jaxagents.training.players import player_command
 
 
 def obstacles(settings: RunSettings) -> Iterator[str]:
     """Yields the reasons why the config might not train here. None of them makes the config invalid."""
     yield from _failure("torch_settings.device", _require_device, settings.torch_settings.device)
     yield from _failure("scale_settings.acting_device", _require_device, settings.scale_settings.acting_device)
-    yield from _failure("scale_settings", require_supported_system, settings.scale_settings)
+    if settings.scale_settings.coordinator or settings.scale_settings.distributed:
+        from jaxagents.runtime.cluster import require_supported_system
+
+        yield from _failure("scale_settings", require_supported_system, settings.scale_settings)
     if settings.env_settings.env_path and not settings.env_settings.env_path.startswith((GYM, *JAX_LIBRARIES)):
+        from jaxagents.training.players import player_command
+
         yield from _failure("env_settings.env_path", player_command, settings.env_settings.env_path)
     yield from _failure("checkpoint_settings", refusals.require_earlier_run, settings.checkpoint_settings)
     for key, entry in settings.entries.items():
@@ -24,6 +26,8 @@ def obstacles(settings: RunSettings) -> Iterator[str]:
             path = earlier_run.initial_checkpoint(key.partition(".")[2], entry, settings.checkpoint_settings)
             yield from _failure(f"{key}.init_path", earlier_run.require_initial, path)
         for path in set(entry.demo_paths.values()):
+            from jaxagents.env.unity.demo_reader import read_recordings
+
             yield from _failure(key, read_recordings, path, settings.env_settings.float_image_order)
 
 
@@ -46,6 +50,8 @@ def _require_device(name: str | None) -> None:
 
 
 def _skim(path: Path) -> None:
+    from jaxagents.env.unity.demo_reader import demo_files, read_summary
+
     for file in demo_files(path):
         read_summary(file)
 

@@ -18,8 +18,7 @@ from jaxagents.commands import (
     tiers,
     tune,
 )
-from jaxagents.commands.shell import command, keep_compilations, load_plugins, until_imported
-from jaxagents.runtime.stop_request import ctrl_c_kills
+from jaxagents.commands.shell import command, import_jax, keep_compilations, load_plugins
 from jaxagents.version import __version__
 
 _COMMANDS = {
@@ -36,6 +35,7 @@ _COMMANDS = {
     "push-to-hf": push_to_hf,
     "load-from-hf": load_from_hf,
 }
+_MAY_DO_WITHOUT_JAX = {"check", "report", "push-to-hf", "load-from-hf"}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -54,8 +54,10 @@ def main(argv: list[str] | None = None) -> None:
     if argv[:1] == ["train"]:
         return train.main(argv[1:])
     args = _parser().parse_args(argv)
-    with command(), until_imported("jax", ctrl_c_kills()):
+    with command():
         keep_compilations()
+        if argv[0] not in _MAY_DO_WITHOUT_JAX or getattr(args, "plugin", None):
+            import_jax()
         load_plugins(getattr(args, "plugin", None))
         args.run(args)
 

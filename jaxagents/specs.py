@@ -177,7 +177,7 @@ class ActionSpec:
         """All zeros."""
         return ActionTuple(np.zeros((n_agents, self.continuous_size)), np.zeros((n_agents, self.discrete_size)))
 
-    def random_action(self, n_agents: int, key: "jax.Array | None" = None) -> ActionTuple:
+    def random_action(self, n_agents: int, key: Array | None = None) -> ActionTuple:
         """Uniform actions, drawn from `key` or else from NumPy's global generator, which `jit` would freeze."""
         continuous, discrete = (n_agents, self.continuous_size), (n_agents, self.discrete_size)
         choices = np.array(self.discrete_branches, np.int32)

@@ -17,7 +17,7 @@ from jaxagents.runtime.cluster import Cluster, join
 from jaxagents.training import sources
 from jaxagents.training.entries import entry_for
 from jaxagents.training.held_folder import HeldFolder
-from jaxagents.training.preflight import require_demonstrations
+from jaxagents.training.preflight import require_demonstrations, require_typed_devices
 from jaxagents.training.sources import Given
 
 if TYPE_CHECKING:
@@ -77,6 +77,7 @@ def _train(settings: RunSettings, env: Given, typed: dict[str, Any], callbacks: 
             refusals.require_earlier_run(settings.checkpoint_settings, typed)
             refusals.require_free_folder(settings)
         require_demonstrations(settings)
+        require_typed_devices(settings, typed)
         sources.check_parameters(settings, env)
         sources.mention_unused(settings, env, set(typed))
         with contextlib.ExitStack() as opened:

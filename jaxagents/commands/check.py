@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxagents.commands import looking
+from jaxagents.commands.shell import import_jax
 from jaxagents.config.behavior import AUTO, BehaviorSettings
 from jaxagents.config.faults import load_or_list_faults
 from jaxagents.config.flags import FLAGS, PLUGIN_HELP, add_override_flags
@@ -57,6 +58,8 @@ def _check(args: argparse.Namespace) -> Outcome:
     flags = looking.scene_flags(args)
     kind = _kind_of(args.file)
     _refuse_idle_options(args, kind, plays)
+    if plays or kind in ("model", "recordings"):
+        import_jax()
     if args.auto:
         flags["auto"] = True
     flags |= {key: getattr(args, key) for key in ("set", "max_steps") if key in args}

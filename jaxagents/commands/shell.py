@@ -56,7 +56,10 @@ def trainer_process() -> Iterator[None]:
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 4)  # Otherwise each of the compiler's threads keeps what it has freed.
     # Every result is needed at once, so handing a call to another thread only adds to each step's latency.
     wrapt.register_post_import_hook(lambda jax: jax.config.update("jax_cpu_enable_async_dispatch", False), "jax")
-    with until_imported("jaxagents.training.session", ctrl_c_kills(), _sparing_the_collector()):
+    with contextlib.ExitStack() as importing:
+        importing.enter_context(ctrl_c_kills())
+        importing.enter_context(_sparing_the_collector())
+        wrapt.register_post_import_hook(lambda _: importing.close(), "jaxagents.training.session")
         yield
 
 
@@ -71,14 +74,10 @@ def _sparing_the_collector() -> Iterator[None]:
         gc.enable()
 
 
-@contextlib.contextmanager
-def until_imported(module: str, *contexts: contextlib.AbstractContextManager[None]) -> Iterator[None]:
-    """Leaves the `contexts` as soon as the module has been imported, or else at the end."""
-    with contextlib.ExitStack() as entered:
-        for context in contexts:
-            entered.enter_context(context)
-        wrapt.register_post_import_hook(lambda _: entered.close(), module)
-        yield
+def import_jax() -> None:
+    """Lets Ctrl-C end the process outright meanwhile."""
+    with ctrl_c_kills():
+        importlib.import_module("jax")
 
 
 def _show_warning(as_usual: Callable[..., None], message: Warning | str, *details: Any) -> None:

@@ -1,5 +1,6 @@
 """The process of one trial of `tune`. It reads a job from standard input, and writes its progress as lines of JSON."""
 
+import importlib
 import json
 import os
 import sys
@@ -20,6 +21,7 @@ def main() -> None:
     threading.Thread(target=_end_with, args=(psutil.Process(order["parent"]),), daemon=True).start()
     keep_compilations()
     with trainer_process():
+        importlib.import_module("jaxagents.api.running")
         from jaxagents.tuning.trial import Job, run_trial
 
     def say(**message: Any) -> None:

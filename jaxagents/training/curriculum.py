@@ -79,10 +79,6 @@ class Curriculum:
         return self._windows.get(behavior, {})
 
     @property
-    def has_lessons_left(self) -> bool:
-        return bool(self._parameters and self._pending())
-
-    @property
     def samplers(self) -> dict[str, Sampler]:
         """The samplers of the current lessons."""
         return {name: self._parameters[name].curriculum[index].value for name, index in self.lessons.items()}

@@ -1,6 +1,6 @@
 """What a valid config needs from this machine. Each check imports only what the config gives it cause to."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from jaxagents.config.settings import GYM, JAX_LIBRARIES, RunSettings
@@ -29,6 +29,13 @@ def obstacles(settings: RunSettings) -> Iterator[str]:
             from jaxagents.env.unity.demo_reader import read_recordings
 
             yield from _failure(key, read_recordings, path, settings.env_settings.float_image_order)
+
+
+def require_typed_devices(settings: RunSettings, typed: Collection[str]) -> None:
+    """Raises before any player starts, and so before one replaces the log of an earlier run's."""
+    names = {"device": settings.torch_settings.device, "acting_device": settings.scale_settings.acting_device}
+    for flag in names.keys() & set(typed):
+        _require_device(names[flag])
 
 
 def require_demonstrations(settings: RunSettings) -> None:

@@ -1,5 +1,6 @@
 """What keeps a player from connecting or from staying connected, and whether the message names it."""
 
+import contextlib
 import os
 import socket
 import sys
@@ -13,6 +14,7 @@ from jaxagents import JaxAgentsError
 from jaxagents.env import BuiltinEnvironment, UnityEnvironment, UnityEnvironmentException, UnityWorkerInUseException
 from jaxagents.env.unity import server
 from jaxagents.env.unity.channels import RawBytesChannel
+from jaxagents.env.unity.inbox import Inbox
 from jaxagents.env.unity.player import play
 from tests.failures.rogue import Player
 from tests.failures.support import config, train_with
@@ -70,8 +72,8 @@ def test_a_port_that_is_held_on_all_addresses_counts_as_taken(port, monkeypatch)
     monkeypatch.setattr(socket, "create_server", lambda address, family: bound.append(address) or socket.socket(family))
     with socket.socket() as holder:
         holder.bind(("", port))
-        with pytest.raises(UnityWorkerInUseException):
-            server.Server(port, 0, print, bool).close()
+        with pytest.raises(UnityWorkerInUseException), contextlib.closing(Inbox()) as inbox:
+            server.Server(port, 0, print, bool, inbox).close()
     assert not bound
 
 

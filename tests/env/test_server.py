@@ -4,6 +4,8 @@ import contextlib
 import queue
 import random
 import socket
+import threading
+import time
 
 import grpc
 import h2.connection
@@ -12,6 +14,7 @@ import pytest
 from h2.settings import SettingCodes
 
 from jaxagents.env.unity import http2, server
+from jaxagents.env.unity.inbox import Inbox
 from tests.failures.support import eventually
 from tests.support import in_background
 
@@ -19,10 +22,29 @@ PATH = "/communicator_objects.UnityToExternalProto/Exchange"
 HEADERS = [(":method", "POST"), (":scheme", "http"), (":path", PATH), (":authority", "localhost")]
 
 
+@contextlib.contextmanager
+def serving(port, deliver):
+    """A thread reads the inbox, as the stepping thread would."""
+
+    def read():
+        while not over.is_set():
+            inbox.take(0.05)
+
+    inbox, over = Inbox(), threading.Event()
+    reader = in_background(read)
+    try:
+        it = server.Server(port, 0, deliver, lambda _: True, inbox)
+        with contextlib.closing(inbox), contextlib.closing(it):
+            yield it
+    finally:
+        over.set()
+        reader.result(30)
+
+
 @pytest.fixture
 def mirror(port):
     """Answers each request with its bytes in reverse."""
-    with contextlib.closing(server.Server(port, 0, lambda request: it.answer(request[::-1]), lambda _: True)) as it:
+    with serving(port, lambda request: it.answer(request[::-1])) as it:
         yield it
 
 
@@ -137,7 +159,7 @@ def test_noise_ends_only_its_own_connection(mirror):
 @pytest.mark.parametrize("size", [32 << 10, 64 << 20])
 def test_answering_does_not_wait_for_a_frozen_player(size, port):
     requests = queue.SimpleQueue()
-    with contextlib.closing(server.Server(port, 0, requests.put, lambda _: True)) as trainer:
+    with serving(port, requests.put) as trainer:
         client = Strict(port, {SettingCodes.INITIAL_WINDOW_SIZE: 1 << 30})
         with client.socket:
             client.state.increment_flow_control_window(1 << 30)
@@ -152,3 +174,13 @@ def test_closing_does_not_wait_for_a_forked_childs_copy_of_the_sockets(mirror):
     with mirror._alarm.dup():
         in_background(mirror.close).result(30)
     socket.create_server(("127.0.0.1", mirror.port)).close()
+
+
+def test_a_player_dials_again_while_nobody_reads_the_inbox(port):
+    inbox = Inbox()
+    it = server.Server(port, 0, lambda request: it.answer(request[::-1]), lambda _: True, inbox)
+    with contextlib.closing(inbox), contextlib.closing(it):
+        for _ in range(3):
+            with dialed(port) as call:
+                assert call(b"ab", timeout=30) == b"ba"
+            time.sleep(0.1)  # The channel closes its socket in a thread.

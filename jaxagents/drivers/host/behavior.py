@@ -76,6 +76,7 @@ class HostBehavior:
         watched = (0, 1) if engine.no_graphics or engine.no_graphics_monitor else ()
         self._cameras = {player: CameraWatch(behavior.name, behavior.spec) for player in watched}
         self._watched = ReportLog()
+        self._has_new_stretch = False
         self._warned_of_vanishing = False
         self._visits: list[Visit] = []
         self._rows_elsewhere = 0
@@ -88,7 +89,7 @@ class HostBehavior:
     @property
     def has_news(self) -> bool:
         """Whether a meeting would change anything but its statistics. In self-play, every report counts."""
-        counted = self._collector.steps or self._visits or self.behavior.pool
+        counted = self._collector.steps or self._visits or self._has_new_stretch or self.behavior.pool
         return bool(counted) or self.learning.needs_attention(self._closed_rows)
 
     def act(self, reports: list[TeamReport]) -> Chosen:
@@ -132,6 +133,7 @@ class HostBehavior:
             statistics=self.behavior.metrics.statistics.take_local(),
         )
         self._visits = []
+        self._has_new_stretch = False
         return tally
 
     def merge_tallies(self, tallies: list[Tally], *, count_steps: bool) -> None:
@@ -193,6 +195,7 @@ class HostBehavior:
             agents = self._watched.agents * self._cluster.size
             if steps := self._watched.take():
                 self.behavior.record_stretch(steps, agents)
+                self._has_new_stretch = True
 
     def _set_aside(self, collector: Collector, report: TeamReport, choice: Any) -> tuple[TeamReport, Any]:
         """Forgets the spoiled agents. One whose new episode is spoiled may have ended a sound one, which is kept."""

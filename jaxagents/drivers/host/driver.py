@@ -96,7 +96,7 @@ class HostDriver:
         behaviors = self._behaviors.values()
         if not alone:
             return self._stopping or any(each.full for each in behaviors)
-        return self._stopping or self._session.curriculum.has_lessons_left or any(each.has_news for each in behaviors)
+        return self._stopping or not self._session.curriculum.finished or any(each.has_news for each in behaviors)
 
     def _finish_learning(self) -> None:
         with self._timers("learn"):

@@ -165,8 +165,9 @@ class OnPolicyLearning(HostLearning):
         longest = self._collector.closed.length.max(initial=0) or schedule.time_horizon
         blank = Sequences(np.full(shape, row), np.broadcast_to(np.arange(shape[1]) < longest, shape))
         headroom = self._collector.most_closed_at_once
-        self._sizes.rows_for(schedule.buffer_size + 1, headroom)
-        buffer = _RehearsedBuffer(behavior, store, blank, self._peers, self._rehearsal_ends, self._sizes, headroom)
+        sizes = PaddedSizes(schedule.sequence_length)  # A wrong guess must not change the real round's.
+        sizes.rows_for(schedule.buffer_size + 1, headroom)
+        buffer = _RehearsedBuffer(behavior, store, blank, self._peers, self._rehearsal_ends, sizes, headroom)
         state = behavior.learner.state
 
         def job() -> None:

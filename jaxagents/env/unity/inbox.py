@@ -10,10 +10,14 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 Request = TypeVar("Request")
+_MOST_SECONDS_TO_CATCH_UP = 1.0
 
 
 class Inbox(Generic[Request]):
-    """The thread that waits also reads the players' sockets, since waking it from another costs a tenth of a step."""
+    """The thread that waits also reads the players' sockets, since waking it from another adds to every step.
+
+    One thread at a time calls `take`. Any thread may call the other methods.
+    """
 
     def __init__(self) -> None:
         self._requests: collections.deque[Request] = collections.deque()
@@ -23,44 +27,67 @@ class Inbox(Generic[Request]):
         self._alarm.setblocking(False)
         self._selector.register(self._alarmed, selectors.EVENT_READ, self._answer_alarm)
         self._reader: int | None = None
+        self._reading = threading.RLock()
+        self._reads = 0
+        self._closed = False
 
     def put(self, request: Request) -> None:
-        """Any thread may call it."""
         self._requests.append(request)
         if threading.get_ident() != self._reader:
             self._wake()
 
     def adopt(self, caller: socket.socket, read: Callable[[], object]) -> None:
-        """From now on `take` calls `read` whenever the socket has data. Any thread may call it."""
+        """From now on `take` calls `read` whenever the socket has data."""
         self._adopted.append((caller, read))
         self._wake()
 
     def disown(self, caller: socket.socket) -> bool:
-        """Stops reading a socket, and returns whether it did read it. It must not run beside `take`."""
-        self._register_adopted()
-        if caller.fileno() < 0 or caller not in self._selector.get_map():
-            return False
-        self._selector.unregister(caller)
-        return True
+        """Stops reading a socket, and returns whether it did read it."""
+        with self._reading:
+            self._register_adopted()
+            if self._closed or caller.fileno() < 0 or caller not in self._selector.get_map():
+                return False
+            self._selector.unregister(caller)
+            return True
 
     def take(self, timeout: float) -> list[Request]:
         """Returns all that is waiting, after at most `timeout` seconds."""
         deadline = time.monotonic() + timeout
-        self.read(0 if self._requests else timeout)
+        self._reader = threading.get_ident()
+        self._read(0 if self._requests else timeout)
         while not self._requests and (left := deadline - time.monotonic()) > 0:
-            self.read(left)
+            self._read(left)
         return [self._requests.popleft() for _ in range(len(self._requests))]
 
-    def read(self, timeout: float) -> None:
-        """Reads once from each socket that has data."""
-        self._reader = threading.get_ident()
-        for key, _ in self._selector.select(timeout):
-            key.data()
+    def catch_up(self) -> None:
+        """Reads all that has arrived."""
+        deadline = time.monotonic() + _MOST_SECONDS_TO_CATCH_UP
+        while self._read(0) and time.monotonic() < deadline:
+            pass
 
     def close(self) -> None:
-        self._selector.close()
-        self._alarm.close()
-        self._alarmed.close()
+        with self._reading:
+            self._closed = True
+            self._selector.close()
+            self._alarm.close()
+            self._alarmed.close()
+
+    def _read(self, timeout: float) -> bool:
+        """Reads once from each socket that has data, and returns whether any had."""
+        reads_before = self._reads
+        try:
+            ready = self._selector.select(timeout)
+        except (OSError, ValueError):  # Another thread has closed it, or one of its sockets.
+            time.sleep(timeout)
+            return False
+        with self._reading:
+            if self._closed or self._reads != reads_before:  # Another thread has read, so a socket may now block.
+                return not self._closed
+            for key, _ in ready:
+                if self._selector.get_map().get(key.fd) is key:
+                    key.data()
+            self._reads += bool(ready)
+        return bool(ready)
 
     def _wake(self) -> None:
         with contextlib.suppress(OSError):  # It is already ringing, or closed.
@@ -71,6 +98,6 @@ class Inbox(Generic[Request]):
         self._register_adopted()
 
     def _register_adopted(self) -> None:
-        while self._adopted:
+        while self._adopted and not self._closed:
             caller, read = self._adopted.popleft()
             self._selector.register(caller, selectors.EVENT_READ, read)

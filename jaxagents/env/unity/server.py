@@ -29,7 +29,7 @@ class Server:
     """Listens on loopback, hands each of its player's requests to `deliver`, and holds the call open until `answer`.
 
     The player is the first caller whose request `fits`. Another can take its place only once it has hung up.
-    Each caller has a thread, so that one that stalls holds up nobody. Given an `inbox`, that reads the player's
+    Each caller has a thread, so that one that stalls holds up nobody. The `inbox` reads the player's
     socket instead, for as long as the replies are too small for a write to stall.
     """
 
@@ -39,7 +39,7 @@ class Server:
         worker_id: int,
         deliver: Callable[[bytes], None],
         fits: Callable[[bytes], bool],
-        inbox: Inbox[Any] | None = None,
+        inbox: Inbox[Any],
     ) -> None:
         self.port, self._deliver, self._fits, self._closed = port, deliver, fits, False
         self._inbox = inbox
@@ -75,8 +75,7 @@ class Server:
         """Tells a waiting player to quit and frees the port. A busy player quits when its next call fails."""
         if self._closed:
             return
-        if self._inbox:
-            self._inbox.read(0)
+        self._inbox.catch_up()
         self._leave_the_inbox()
         self._closed = True
         while self._waiting:
@@ -109,12 +108,12 @@ class Server:
         """Reads until the caller has gone, or the inbox takes over."""
         while self._read(caller, calls):
             with self._admitting:
-                if self._inbox and caller is self._player and self._inbox_may_read:
+                if caller is self._player and self._inbox_may_read:
                     return self._inbox.adopt(caller, functools.partial(self._read_for_inbox, caller, calls))
         self._dismiss(caller)
 
     def _read_for_inbox(self, caller: socket.socket, calls: Calls) -> None:
-        if self._inbox and not self._read(caller, calls):
+        if not self._read(caller, calls):
             self._inbox.disown(caller)
             self._dismiss(caller)
 
@@ -140,12 +139,15 @@ class Server:
         """Gives the player's socket back to a thread, for good."""
         with self._admitting:
             self._inbox_may_read = False
-            if self._inbox and self._player and self._inbox.disown(self._player):
+            if self._player and self._inbox.disown(self._player):
                 _start(self._read_on, self._player, self._player_calls)
 
     def _admit(self, caller: socket.socket, request: bytes) -> bool:
+        fits = self._fits(request)
+        if fits and self.connected:  # The player may have hung up while the inbox's thread was busy.
+            self._inbox.catch_up()
         with self._admitting:
-            if self._fits(request) and not self.connected:
+            if fits and not self.connected:
                 self._player = caller
             elif not self._warned:
                 self._warned = True

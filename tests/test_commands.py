@@ -63,8 +63,7 @@ def test_an_unavailable_device_is_an_error_as_a_flag_and_a_warning_in_yaml(capsy
         capsys, "train", "--env", "builtin:Basic", "--torch-device", "cuda:99"
     )
     config = {"default_settings": {"max_steps": 0}, "torch_settings": {"device": "cuda:99"}}
-    with pytest.raises(jaxagents.JaxAgentsError, match="no Unity build"):
-        jaxagents.learn(config, "Missing")
+    jaxagents.learn(config, jaxagents.env.BuiltinEnvironment("Basic"))
     output = capsys.readouterr()
     assert "Using the CPU" in output.err and "Running on cpu:0" in output.out
     assert find_device("CPU:0").platform == "cpu"

@@ -1,5 +1,6 @@
 """What is imported and compiled, and when."""
 
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from jaxagents.drivers.host.on_policy import OnPolicyLearning
 from jaxagents.env import TerminalSteps
 from jaxagents.env.source import Report
 from jaxagents.runtime import compiled
+from jaxagents.runtime.stop_request import ctrl_c_waits
 from tests.driving import SPEC, TINY, drive, steps
 from tests.support import deciding, posix_only
 from tests.test_commands import write
@@ -114,3 +116,11 @@ def test_the_programs_of_many_runs_do_not_pile_up(monkeypatch):
         jaxagents.learn({"default_settings": entry}, jaxagents.env.BuiltinEnvironment("Basic"), force=True)
         alive.append(len(jax.devices()[0].client.live_executables()))
     assert min(alive[-3:]) < 1.5 * alive[0]
+
+
+def test_ctrl_c_waits_for_the_end_of_an_import():
+    reached = []
+    with pytest.raises(KeyboardInterrupt), ctrl_c_waits():
+        signal.raise_signal(signal.SIGINT)
+        reached.append("the end")
+    assert reached and signal.getsignal(signal.SIGINT) is signal.default_int_handler

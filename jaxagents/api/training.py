@@ -14,6 +14,7 @@ from jaxagents.results import configuration, refusals
 from jaxagents.results.folder import run_folder
 from jaxagents.results.run_log import RunLog
 from jaxagents.runtime.cluster import Cluster, join
+from jaxagents.runtime.stop_request import ctrl_c_waits
 from jaxagents.training import sources
 from jaxagents.training.entries import entry_for
 from jaxagents.training.held_folder import HeldFolder
@@ -40,8 +41,9 @@ def learn(config: Config = None, env: Any = None, *, callbacks: Iterable[Callbac
         SystemExit: With status 0, after saving, if the process was asked to end, as by SIGTERM.
     """
     with RunLog() as log:
-        env, flags = sources.settle_environment(env, flags)
-        settings = _settings(config, env, flags)
+        with ctrl_c_waits():  # For anything but a build, this imports JAX.
+            env, flags = sources.settle_environment(env, flags)
+            settings = _settings(config, env, flags)
         path = {"config": config} if isinstance(config, str | os.PathLike) else {}
         return _train(settings, env, path | flags, [callbacks] if callable(callbacks) else list(callbacks), log)
 
@@ -78,7 +80,8 @@ def _train(settings: RunSettings, env: Given, typed: dict[str, Any], callbacks: 
             refusals.require_free_folder(settings)
         require_demonstrations(settings)
         require_typed_devices(settings, typed)
-        sources.check_parameters(settings, env)
+        with ctrl_c_waits():
+            sources.check_parameters(settings, env)
         sources.mention_unused(settings, env, set(typed))
         with contextlib.ExitStack() as opened:
             held = HeldFolder(settings)
@@ -90,7 +93,10 @@ def _train(settings: RunSettings, env: Given, typed: dict[str, Any], callbacks: 
             if not sources.in_process(settings, env):
                 opening = sources.open_source(settings, env, set(typed), held.folder.logs, cluster, timers)
                 players = opened.enter_context(opening)
-            from jaxagents.api import running
+                if cluster.leads:
+                    held.guard_logs()  # A build has just begun one.
+            with ctrl_c_waits():
+                from jaxagents.api import running
 
             launched = running.Launched(settings, env, typed, cluster, held, timers, players)
             session = running.run_session(launched, callbacks, log, seed_was_drawn=seed_was_drawn)

@@ -33,6 +33,23 @@ def ctrl_c_kills() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def ctrl_c_waits() -> Iterator[None]:
+    """Holds a `KeyboardInterrupt` back until the end, for the same code in a process that must live on."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    interrupts = []
+    signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    if interrupts:
+        raise KeyboardInterrupt
+
+
 class StopRequest(contextlib.ExitStack):
     """While it is entered, a signal only sets `made`. A second Ctrl-C interrupts, unless it has been made `patient`."""
 

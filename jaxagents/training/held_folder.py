@@ -34,7 +34,7 @@ class HeldFolder:
 
     def guard_logs(self) -> None:
         """Claims the folder before a player can overwrite a log. Without logs, that waits for cause to write."""
-        if self.folder.logs.is_dir():
+        if self.folder.logs.is_dir() and not self._holds_lock():
             self.claim()
 
     def release(self) -> None:

@@ -15,7 +15,7 @@ import pytest
 import jaxagents
 from jaxagents import JaxAgentsError
 from jaxagents.algos import PPO, SAC, clipped_policy_loss
-from jaxagents.drivers.host.on_policy import HostBuffer
+from jaxagents.drivers.host.on_policy import HostBuffer, OnPolicyLearning
 from jaxagents.env.source import Report
 from jaxagents.metrics.statistics import LAG
 from jaxagents.metrics.time_shares import Shares, advice, shares_between
@@ -36,6 +36,12 @@ TRAINERS = {"ppo": {}, "poca": {"trainer_type": "poca"}, "sac": REPLAY}
 
 def polls(count, agents=4):
     return ([Report(0, {"A?team=0": steps(list(range(agents)), 1.0)})] for _ in range(count))
+
+
+@pytest.fixture
+def no_rehearsal(monkeypatch):
+    """For a test that watches `HostBuffer`, which a rehearsal calls too."""
+    monkeypatch.setattr(OnPolicyLearning, "_rehearsal_is_due", False)
 
 
 @pytest.fixture
@@ -136,7 +142,7 @@ def test_an_update_in_progress_outlasts_an_error_in_the_stepping(slowest_learner
 
 
 @pytest.mark.parametrize("stage", ["evaluate", "train"])
-def test_a_second_ctrl_c_ends_the_update_in_progress(stage, monkeypatch):
+def test_a_second_ctrl_c_ends_the_update_in_progress(stage, monkeypatch, no_rehearsal):
     interrupted, reached, outcome = threading.Event(), threading.Event(), queue.SimpleQueue()
     work = getattr(HostBuffer, stage)
 
@@ -178,7 +184,7 @@ def test_a_threaded_run_learns_over_grpc_and_says_where_its_time_went(port, caps
     assert len([line for line in lines if "] Time: environment " in line and "'threaded" not in line]) == 1
 
 
-def test_the_closing_line_leaves_out_the_first_update_with_its_compilation(monkeypatch, capsys):
+def test_the_closing_line_leaves_out_the_first_update_with_its_compilation(monkeypatch, capsys, no_rehearsal):
     now, costs, update = [0.0], iter([1000, 10, 10]), HostBuffer.train
 
     def slow(*args, **fields):

@@ -81,9 +81,10 @@ def rank(
     are those of `evaluate`, without `gif`.
     """
     require_episodes(episodes)
-    run = Path(policies) if isinstance(policies, str | os.PathLike) else None
+    run = None
     if isinstance(policies, str | os.PathLike):
-        behavior, paths = checkpoints_of(Path(policies), behavior)
+        run = Path(policies)
+        behavior, paths = checkpoints_of(run, behavior)
         listed: list[Playable] = list(paths)
     else:
         listed = [policies] if isinstance(policies, TrainedPolicy) else list(policies)

@@ -382,3 +382,9 @@ class BehaviorSettings(Section):
 def _written(values: Mapping[str, Any], written: Block, key: str, section: type[Section]) -> dict[str, Any]:
     """Returns those of the `values` under `key` that the file spells and that `section` has."""
     return {name: values[key][name] for name in written.child(key) if name in section.model_fields}
+
+
+def memory_length(settings: BehaviorSettings) -> int:
+    """Returns the length of the sequences that the network's memory needs, or 1."""
+    memory = settings.network_settings.memory
+    return memory.sequence_length if memory else 1

@@ -10,6 +10,7 @@ import numpy as np
 from jaxagents.algos.batch import Batch
 from jaxagents.algos.cloning import LOSS, Cloning
 from jaxagents.algos.learning import ADAM
+from jaxagents.config.behavior import memory_length
 from jaxagents.data.demonstrations import RecordedEpisodes, require_alike
 from jaxagents.env.source import split_team
 from jaxagents.env.unity.demo_reader import read_recordings
@@ -17,7 +18,6 @@ from jaxagents.errors import ConfigError, DemonstrationError
 from jaxagents.log import logger
 from jaxagents.nets.actor import Policy
 from jaxagents.runtime.compiled import call
-from jaxagents.training.assemble import memory_length
 from jaxagents.training.behavior import Behavior
 from jaxagents.training.session import Session
 

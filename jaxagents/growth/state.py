@@ -2,7 +2,7 @@
 
 Arrays are named by their paths, with a layer for each branch. An optimizer's moments mirror the weights' paths, so
 the same rules move both. So a new weight's variance in Adam starts at 0, which makes its first steps a few times as
-large. It needs them: with the variance of its neighbours, a new action beside a precise old one is never learnt.
+large. It needs them: with the variance of its neighbours, a new action beside a precise old one is barely learnt.
 """
 
 import re
@@ -84,7 +84,7 @@ class _Transfer:
 
     def _reads_copied_units(self, path: str) -> bool:
         is_weight = path.startswith((_ACTOR, "critic/", "target/")) and path.endswith("kernel") and path in self._saved
-        if not is_weight or self._change.now.architecture.own_parts or not self._change.now.architecture.widths:
+        if not is_weight or self._change.now.architecture.own_parts:
             return False
         has_grown = len(self._fresh[path]) > len(self._saved[path])
         return has_grown and bool(_READS_UNITS.fullmatch(path) or self._is_value_head(path))

@@ -62,9 +62,9 @@ class Tournament:
 
     def sides(self, contenders: list[Contender]) -> list[int]:
         """Returns the teams that all contenders can play for. With a team in the behavior's name, there is one."""
-        by_file = any(each.load(0).is_one_policy for each in contenders)
         if "?team=" in (self._behavior or ""):
             return [split_team(self.behavior)[1]]
+        by_file = any(each.load(0).is_one_policy for each in contenders)
         teams = map(split_team, self._teams)
         return sorted({team for name, team in teams if not by_file or name == self.behavior})
 

@@ -16,6 +16,7 @@ from jaxagents.config.behavior import (
     LearnedSignal,
     NetworkSettings,
     RewardSignal,
+    memory_length,
 )
 from jaxagents.config.block import suggestion
 from jaxagents.data.store import Store
@@ -168,12 +169,6 @@ def _fault_in_needs(algorithm: Algorithm, settings: BehaviorSettings) -> str | N
     if algorithm.critic_memory_size and not settings.network_settings.memory:
         return "has a critic with memory, which needs one in the actor too. Add 'memory: {}' to network_settings."
     return None
-
-
-def memory_length(settings: BehaviorSettings) -> int:
-    """Returns the length of the sequences that the network's memory needs, or 1."""
-    memory = settings.network_settings.memory
-    return memory.sequence_length if memory else 1
 
 
 def _signal(name: str, actor: Actor, stream: str, settings: RewardSignal) -> Signal:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from jaxagents.config.behavior import BehaviorSettings, OnPolicyHyperparameters
+from jaxagents.config.behavior import BehaviorSettings, OnPolicyHyperparameters, memory_length
 from jaxagents.config.search import Range, Space
 from jaxagents.errors import ConfigError
 
@@ -17,8 +17,7 @@ _DIGITS = 3
 def usual_space(settings: BehaviorSettings) -> Space:
     """Leaves out what the trainer lacks. The network stays, so that trials can start from earlier weights."""
     values = settings.hyperparameters.model_dump()
-    memory = settings.network_settings.memory
-    shortest = memory.sequence_length if memory else 1
+    shortest = memory_length(settings)
     space: Space = {"learning_rate": Range(min=5e-5, max=3e-3, log=True)}
     if isinstance(settings.hyperparameters, OnPolicyHyperparameters):
         sizes = [size for size in (1024, 2048, 4096, 8192, 16384) if size * _FEWEST_UPDATES <= settings.max_steps]

@@ -58,6 +58,26 @@ if __name__ == "__main__":
     train(sys.argv[1], json.loads(sys.argv[2]))
     print(jaxagents.__file__)
 """
+# Prints what each abbreviation of each command's flags means, if it means one thing.
+ABBREVIATIONS = """
+import argparse, contextlib, json
+from jaxagents.__main__ import main
+
+def note(parser, *_):
+    choices = [action.choices for action in parser._actions if isinstance(action.choices, dict)]
+    flags = (choices[0][command] if choices else parser)._option_string_actions
+    for prefix in {flag[:end] for flag in flags for end in range(3, len(flag) + 1)}:
+        matches = [prefix] if prefix in flags else [flag for flag in flags if flag.startswith(prefix)]
+        if len(matches) == 1:
+            meanings[f"{command} {prefix}"] = flags[matches[0]].dest
+    raise SystemExit
+
+argparse.ArgumentParser.parse_known_args, meanings = note, {}
+for command in "train check clone evaluate export load-from-hf push-to-hf player record".split():
+    with contextlib.suppress(SystemExit):
+        main([command])
+print(json.dumps(meanings))
+"""
 
 
 def git(*arguments):
@@ -122,3 +142,11 @@ def test_the_released_docs_examples_run_unchanged(release, page, capsys):
     for example in examples:
         exec(example, {"__name__": "__main__"})
     assert examples and "[WARNING]" not in capsys.readouterr().err
+
+
+def test_abbreviated_flags_keep_their_meanings(installed, monkeypatch):
+    now = json.loads(subprocess.check_output([sys.executable, "-c", ABBREVIATIONS]))
+    monkeypatch.setenv("PYTHONPATH", str(installed))
+    released = json.loads(subprocess.check_output([sys.executable, "-c", ABBREVIATIONS]))
+    assert released["train --se"] == "seed" and "train --set" not in released
+    assert released.items() <= now.items()

@@ -38,6 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--plugin", action="append", help=PLUGIN_HELP)
     add_override_flags(parser)
     looking.add_scene_arguments(parser)
+    # These were unique in a release that had no `--height` here.
+    parser.add_argument("--h", "--he", action="help", dest="help", default=argparse.SUPPRESS, help=argparse.SUPPRESS)
 
 
 def run(args: argparse.Namespace) -> None:

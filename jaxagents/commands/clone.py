@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from jaxagents.commands.shell import ranged, trainer_process
-from jaxagents.config.flags import PLUGIN_HELP, add_flag, add_set_flag
+from jaxagents.config.flags import PLUGIN_HELP, add_flag, add_set_flag, keep_abbreviations
 from jaxagents.log import logger
 
 _FLAGS = "run_id", "results_dir", "force", "seed", "float_image_order", "device"
@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for key in _FLAGS:
         add_flag(parser, key)
     add_set_flag(parser)
+    keep_abbreviations(parser, "seed", "--s", "--se")
     parser.add_argument("--plugin", action="append", help=PLUGIN_HELP)
 
 

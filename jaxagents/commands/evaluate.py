@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxagents.commands.record import add_playing_arguments
-from jaxagents.config.flags import PLAYING_FLAGS
+from jaxagents.config.flags import PLAYING_FLAGS, keep_abbreviations
 from jaxagents.config.overrides import as_mapping
 from jaxagents.errors import JaxAgentsError
 from jaxagents.results.folder import matching_paths
@@ -43,6 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     one_of.add_argument("--checkpoints", action="store_true", help="Ranks the policies that the run has kept.")
     one_of.add_argument("--gif", type=Path, help="For a built-in task, writes a film of one episode.")
     add_measuring_arguments(parser)
+    keep_abbreviations(parser, "seed", "--s")
+    keep_abbreviations(parser, "capture_frame_rate", "--c")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -75,6 +75,11 @@ def add_flag(parser: Any, key: str) -> None:
     parser.add_argument(*spellings, dest=key, **options)
 
 
+def keep_abbreviations(parser: argparse.ArgumentParser, key: str, *abbreviations: str) -> None:
+    """Keeps prefixes that were unique to a flag with a value in some release, and that a newer flag shares."""
+    parser.add_argument(*abbreviations, dest=key, default=argparse.SUPPRESS, help=argparse.SUPPRESS)
+
+
 def add_set_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--set",
@@ -122,6 +127,9 @@ def parse_flags(argv: list[str] | None, prog: str) -> dict[str, Any]:
     groups = {section: parser.add_argument_group(section) if section else parser for section in _SECTIONS}
     for key, flag in FLAGS.items():
         add_flag(groups[flag.section], key)
+    keep_abbreviations(parser, "seed", "--s", "--se")
+    keep_abbreviations(parser, "max_lifetime_restarts", "--m", "--ma", "--max", "--max-")
+    keep_abbreviations(parser, "acting_device", "--a")
     for framework in ("torch", "tensorflow"):
         parser.add_argument(f"--{framework}", action="store_true", help=argparse.SUPPRESS)
     known, unknown = parser.parse_known_args(argv)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from jaxagents.results import configuration, refusals
 from jaxagents.results.folder import run_folder
 from jaxagents.results.run_log import RunLog
 from jaxagents.runtime.cluster import Cluster, join
+from jaxagents.runtime.dispatch import dispatch_inline
 from jaxagents.runtime.stop_request import ctrl_c_waits
 from jaxagents.training import sources
 from jaxagents.training.entries import entry_for
@@ -40,6 +42,8 @@ def learn(config: Config = None, env: Any = None, *, callbacks: Iterable[Callbac
         JaxAgentsError: With a message for the user. Whatever was learnt until then has been saved.
         SystemExit: With status 0, after saving, if the process was asked to end, as by SIGTERM.
     """
+    if "jax" not in sys.modules:  # A program that uses JAX itself keeps its own settings.
+        dispatch_inline()
     with RunLog() as log:
         with ctrl_c_waits():  # For anything but a build, this imports JAX.
             env, flags = sources.settle_environment(env, flags)

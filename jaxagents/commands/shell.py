@@ -24,6 +24,7 @@ import wrapt
 
 from jaxagents.errors import JaxAgentsError, explain_exhausted_memory
 from jaxagents.log import logger
+from jaxagents.runtime.dispatch import dispatch_inline
 from jaxagents.runtime.stop_request import ctrl_c_kills
 
 _M_ARENA_MAX = -8  # From glibc's malloc.h.
@@ -54,8 +55,7 @@ def trainer_process() -> Iterator[None]:
     """Sets up a process that is for training alone. The trainer is imported inside, once the players are launched."""
     if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 4)  # Otherwise each of the compiler's threads keeps what it has freed.
-    # Every result is needed at once, so handing a call to another thread only adds to each step's latency.
-    wrapt.register_post_import_hook(lambda jax: jax.config.update("jax_cpu_enable_async_dispatch", False), "jax")
+    dispatch_inline()
     with contextlib.ExitStack() as importing:
         importing.enter_context(ctrl_c_kills())
         importing.enter_context(_sparing_the_collector())

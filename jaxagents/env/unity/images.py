@@ -1,7 +1,6 @@
 """Camera and grid observations, from any package's layout to [channels, height, width]."""
 
 import io
-import os
 import re
 import struct
 from collections.abc import Sequence
@@ -11,13 +10,13 @@ import numpy as np
 from PIL import Image
 
 from jaxagents.specs import DimensionProperty
-from jaxagents.threads import in_thread
+from jaxagents.threads import CORES, in_thread
 
 FloatOrder = Literal["auto", "hwc", "chw"]
 MAX_IMAGE_VALUES = 1 << 26
 _LARGE_PIXELS = 80 * 80
 _VALUES_FOR_A_THREAD = 1 << 17
-_MOST_THREADS = min(4, os.cpu_count() or 1)
+_MOST_THREADS = min(4, CORES)
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 # By the end of the header: 8 bits, a kind of colour, and no interlacing.
 _PLAIN_MODES = {bytes([8, 2, 0, 0, 0]): "RGB", bytes([8, 6, 0, 0, 0]): "RGBA"}

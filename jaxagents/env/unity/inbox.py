@@ -9,7 +9,10 @@ import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from jaxagents import threads
+
 Request = TypeVar("Request")
+_BUSY_SECONDS = 0.002  # A request that is expected within so long is waited for without sleeping.
 _MOST_SECONDS_TO_CATCH_UP = 1.0
 
 
@@ -29,6 +32,7 @@ class Inbox(Generic[Request]):
         self._reader: int | None = None
         self._reading = threading.RLock()
         self._reads = 0
+        self._latest_wait = 0.0
         self._closed = False
 
     def put(self, request: Request) -> None:
@@ -52,11 +56,13 @@ class Inbox(Generic[Request]):
 
     def take(self, timeout: float) -> list[Request]:
         """Returns all that is waiting, after at most `timeout` seconds."""
-        deadline = time.monotonic() + timeout
+        started = time.monotonic()
+        busy_seconds = _BUSY_SECONDS if self._should_stay_awake() else 0
         self._reader = threading.get_ident()
-        self._read(0 if self._requests else timeout)
-        while not self._requests and (left := deadline - time.monotonic()) > 0:
-            self._read(left)
+        self._read(0 if self._requests or busy_seconds else timeout)
+        while not self._requests and (waited := time.monotonic() - started) < timeout:
+            self._read(0 if waited < busy_seconds else timeout - waited)
+        self._latest_wait = time.monotonic() - started
         return [self._requests.popleft() for _ in range(len(self._requests))]
 
     def catch_up(self) -> None:
@@ -71,6 +77,13 @@ class Inbox(Generic[Request]):
             self._selector.close()
             self._alarm.close()
             self._alarmed.close()
+
+    def _should_stay_awake(self) -> bool:
+        """A core that has slept is slow for a while. Staying awake pays if the wait is short and nobody needs it."""
+        if self._latest_wait > _BUSY_SECONDS or threads.any_at_work():
+            return False
+        players = len(self._selector.get_map() or ()) - 1  # One socket is the alarm.
+        return 0 < players < threads.CORES
 
     def _read(self, timeout: float) -> bool:
         """Reads once from each socket that has data, and returns whether any had."""

@@ -1,6 +1,7 @@
 """From the reports of one behavior, in any rhythm, to trajectories in a store."""
 
 import collections
+import dataclasses
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -59,6 +60,23 @@ class Trajectories(NamedTuple):
 _NONE = Trajectories(*np.zeros((3, 0), np.int64), *np.zeros((2, 0), bool))
 
 
+@dataclasses.dataclass
+class _Streak:
+    """Reports in a row in which all agents of a team decided, and no trajectory closed. Most reports are like that.
+
+    Their rows are stored at once. Their transitions are completed later and together, at the cost of a single report.
+    """
+
+    ids: list[int]
+    agents: np.ndarray
+    most_reports: int  # The next one would close a trajectory.
+    rows: list[np.ndarray] = dataclasses.field(default_factory=list)
+    rewards: list[np.ndarray] = dataclasses.field(default_factory=list)  # Each is [own and group, agents].
+
+    def goes_on_with(self, report: TeamReport) -> bool:
+        return len(self.rows) < self.most_reports and not report.terminals and list(report.decisions) == self.ids
+
+
 class Collector:
     """Follows every agent from decision to decision.
 
@@ -75,6 +93,7 @@ class Collector:
         self._closed: list[Trajectories] = []
         self._known: dict[tuple[int, int], dict[int, int]] = {}  # Agent ids to rows of `_agents`.
         self._decisions = collections.Counter[tuple[int, int]]()
+        self._streaks: dict[tuple[int, int], _Streak] = {}
         self.abandoned = 0  # Agents that have vanished without ending their episode.
         self._agents = Table(
             {
@@ -110,6 +129,11 @@ class Collector:
 
         An id among both the terminals and the decisions has ended one episode and begun the next.
         """
+        streak = self._streaks.get(report.side)
+        if streak and chosen and streak.goes_on_with(report):
+            self._extend_streak(streak, report, *chosen)
+            return None
+        self._end_streak(report.side)
         known = self._known.setdefault(report.side, {})
         ending = np.array([known.pop(agent, -1) for agent in report.terminals], np.int64)
         deciding = np.array([known.get(agent, -1) for agent in report.decisions], np.int64)
@@ -126,16 +150,21 @@ class Collector:
             self._link_mates(deciding, np.setdiff1d(survivors, deciding, assume_unique=True))
         self._agents.release(ended)
         self._notice_silence(report, deciding)
+        if chosen and len(deciding) == len(known) and not self.store.holds_mates:
+            most_reports = self._time_horizon - 1 - int(self._agents["steps"][deciding].max(initial=0))
+            self._streaks[report.side] = _Streak(list(report.decisions), deciding, most_reports)
         return endings
 
     def forget(self, report: TeamReport, ids: Iterable[int]) -> None:
         """Forgets some agents of the report's player and team, as `drop` does."""
+        self._end_streak(report.side)
         known = self._known.get(report.side, {})
         self._agents.release(np.array([known.pop(agent) for agent in ids if agent in known], np.int64))
 
     def drop(self, player: int) -> None:
         """Forgets a player's agents, with their open trajectories and unfinished episodes."""
         for key in [key for key in self._known if key[0] == player]:
+            self._end_streak(key)
             self._agents.release(_values(self._known.pop(key)))
 
     @property
@@ -158,11 +187,26 @@ class Collector:
 
     def sweep(self, *kept: np.ndarray) -> None:
         """Frees every row but those `kept` and those of the trajectories that are open or have not been taken."""
+        for side in list(self._streaks):
+            self._end_streak(side)
         agents = np.array([agent for known in self._known.values() for agent in known.values()], np.int64)
         heads, lengths, *_ = self.closed
         heads = np.append(heads, self._agents["head"][agents])
         rows, _ = self.store.cut(heads, np.append(lengths, self._agents["steps"][agents]) + 1)
         self.store.keep_only(np.concatenate([rows[:, 0], *kept]))
+
+    def _extend_streak(self, streak: _Streak, report: TeamReport, action_mask: np.ndarray, decision: Decision) -> None:
+        decisions = report.decisions
+        streak.rows.append(self._add_decisions(streak.agents, decisions, action_mask, decision))
+        streak.rewards.append(_rewards(decisions))
+        self._keep_group_and_memory(streak.agents, decisions, decision)
+        self._decisions[report.side] += len(streak.ids)
+
+    def _end_streak(self, side: tuple[int, int]) -> None:
+        streak = self._streaks.pop(side, None)
+        if streak and streak.rows:
+            self._complete(streak.agents, np.array(streak.rows), np.array(streak.rewards), np.False_, np.False_)
+            self._agents["last_decision"][streak.agents] = self._decisions[side]
 
     def _notice_silence(self, report: TeamReport, deciding: np.ndarray) -> None:
         """Forgets the long silent once there are many. Measuring silence in decisions bounds the rows they hold."""
@@ -193,7 +237,7 @@ class Collector:
         return_goes_on = interrupted | ~group_ended if self.store.holds_mates else interrupted
         flags = ending_flags(ended=np.True_, interrupted=return_goes_on, at_horizon=np.False_)
         last_rows = self.store.add_last([obs[acted] for obs in terminals.obs])
-        self._complete(agents, last_rows, terminals, acted, *flags)
+        self._complete(agents, last_rows[None], _rewards(terminals)[None, :, acted], *flags)
         self._close(agents, ended=True)
         return Endings(
             totals=Episodes(*(table[name][agents] for name in Episodes._fields)),
@@ -209,16 +253,12 @@ class Collector:
         """Opens a transition for each deciding agent. Entries of `agents` that are -1 get the number of a new one."""
         table = self._agents
         decisions = report.decisions
-        rows = self.store.add(decisions.obs)
-        self.store.set_action(rows, action_mask, decision)
-        if self.store.memory_size:
-            self.store.rows["memory"][rows] = self._memories(agents)
-            self.store.rows["critic_memory"][rows] = 0  # Scoring fills it in, except where an episode begins.
+        rows = self._add_decisions(agents, decisions, action_mask, decision)
         acted = agents >= 0
         going = agents[acted]
         full = table["steps"][going] >= self._time_horizon - 1
         flags = ending_flags(ended=np.False_, interrupted=np.False_, at_horizon=full)
-        self._complete(going, rows[acted], decisions, acted, *flags)
+        self._complete(going, rows[None, acted], _rewards(decisions)[None, :, acted], *flags)
         if np.count_nonzero(full):
             self._close(going[full], ended=False)
         if len(going) < len(agents):  # A reward that comes with an episode's first decision has no action to pay.
@@ -229,9 +269,23 @@ class Collector:
             table["first_turn"][new] = report.turn
             for name in ("steps", "owed", "mate_reward", *Episodes._fields):
                 table[name][new] = 0
-        table["group"][agents] = decisions.group_id
+        self._keep_group_and_memory(agents, decisions, decision)
+
+    def _add_decisions(
+        self, agents: np.ndarray, decisions: DecisionSteps, action_mask: np.ndarray, decision: Decision
+    ) -> np.ndarray:
+        """Stores what the `agents` saw, remembered and chose, and returns the new rows."""
+        rows = self.store.add(decisions.obs)
+        self.store.set_action(rows, action_mask, decision)
         if self.store.memory_size:
-            table["memory"][agents] = decision.memory
+            self.store.rows["memory"][rows] = self._memories(agents)
+            self.store.rows["critic_memory"][rows] = 0  # Scoring fills it in, except where an episode begins.
+        return rows
+
+    def _keep_group_and_memory(self, agents: np.ndarray, decisions: DecisionSteps, decision: Decision) -> None:
+        self._agents["group"][agents] = decisions.group_id
+        if self.store.memory_size:
+            self._agents["memory"][agents] = decision.memory
 
     def _share_rewards(self, members: np.ndarray, reported: np.ndarray, report: TeamReport) -> None:
         """Each reward goes, as it arrives, to the mates then in play, whether or not they report with it."""
@@ -248,26 +302,24 @@ class Collector:
             self.store.set_mates(rows[: len(agents)], mates_of(rows, self._agents["group"][members])[: len(agents)])
 
     def _complete(
-        self,
-        agents: np.ndarray,
-        next_rows: np.ndarray,
-        steps: DecisionSteps | TerminalSteps,
-        acted: np.ndarray,
-        terminated: np.ndarray,
-        truncated: np.ndarray,
+        self, agents: np.ndarray, next_rows: np.ndarray, rewards: np.ndarray, terminated: Any, truncated: Any
     ) -> None:
-        """Completes the waiting transitions of `agents`, which are the `acted` entries of `steps`."""
+        """Completes T transitions of each of N `agents`, from its waiting row on.
+
+        `next_rows` is [T, N], and `rewards` is [T, own and group, N]. With mates, T must be 1.
+        """
         table = self._agents
-        rewards = {"reward": steps.reward[acted], "group_reward": steps.group_reward[acted]}
+        earned = {"reward": rewards[:, 0], "group_reward": rewards[:, 1]}
         if self.store.holds_mates:
-            rewards["mate_reward"] = table["owed"][agents]
+            earned["mate_reward"] = table["owed"][agents][None]
             table["owed"][agents] = 0
-        self.store.set_outcome(
-            table["waiting"][agents], next_rows, terminated=terminated, truncated=truncated, **rewards
-        )
-        table["waiting"][agents] = next_rows
-        for name, amount in {"steps": 1, "length": 1, **rewards}.items():
-            table[name][agents] += amount
+        rows = np.concatenate([table["waiting"][agents][None], next_rows[:-1]])
+        self.store.set_outcome(rows, next_rows, terminated=terminated, truncated=truncated, **earned)
+        table["waiting"][agents] = next_rows[-1]
+        for name in ("steps", "length"):
+            table[name][agents] += len(rows)
+        for name, amounts in earned.items():
+            table[name][agents] += amounts.sum(axis=0, dtype=np.float64)
 
     def _close(self, agents: np.ndarray, *, ended: bool) -> None:
         table = self._agents
@@ -279,6 +331,11 @@ class Collector:
         self.closed_rows += int((lengths + -lengths % self._sequence_length).sum())
         table["head"][agents] = table["waiting"][agents]
         table["steps"][agents] = 0
+
+
+def _rewards(steps: DecisionSteps | TerminalSteps) -> np.ndarray:
+    """Returns a copy, [own and group, agents]. An environment may write into its arrays again."""
+    return np.array([steps.reward, steps.group_reward])
 
 
 def _values(known: dict[int, int]) -> np.ndarray:

@@ -50,16 +50,19 @@ def stored_trajectories(collector):
     return [transitions[start:end] for start, end in itertools.pairwise([0, *ends])]
 
 
+@pytest.mark.parametrize("steady", [False, True])
 @pytest.mark.parametrize("seed", range(10))
-def test_any_rhythm_of_agents_gives_the_right_trajectories(seed):
+def test_any_rhythm_of_agents_gives_the_right_trajectories(seed, steady):
+    """In a `steady` scene, most reports hold a decision of every agent and no ending."""
     rng, horizon = np.random.default_rng(seed), [1, 2, 5, 1000][seed % 4]
     length = 1 + 2 * (seed % 3 == 0)
     collector, ledger = Collector(Store(vector_spec([1], 1)), horizon, length), Ledger(horizon)
     episodes, serial, checks = [], 1, 0
-    for _ in range(600):
+    for _ in range(800):
         player, team = int(rng.integers(2)), int(rng.integers(2))  # The same ids occur under each.
+        usual = steady and rng.random() < 0.8
         for ended, share in ((True, 0.15), (False, 0.6)):
-            ids = rng.permutation(np.flatnonzero(rng.random(6) < share))
+            ids = np.arange(0 if ended else 6) if usual else rng.permutation(np.flatnonzero(rng.random(6) < share))
             obs = np.arange(serial, serial := serial + len(ids))[:, None]
             reward, interrupted = rng.integers(-3, 4, len(ids)), rng.random(len(ids)) < 0.5
             for row, agent in enumerate(ids):
@@ -67,8 +70,10 @@ def test_any_rhythm_of_agents_gives_the_right_trajectories(seed):
             if ended:
                 terminals = ending(ids, obs, reward, 2 * reward, interrupted)
         report = TeamReport(player, team, deciding(ids, obs, reward, 2 * reward), terminals)
+        report.decisions.reward = report.decisions.reward.copy()
         if endings := collector.record(report, (np.zeros((len(ids), 0)), Decision(ActionTuple(-obs), None, obs, None))):
             episodes += zip(*endings.totals, strict=True)
+        report.decisions.reward[:] = report.decisions.obs[0][:] = 99  # An environment may reuse its arrays.
         if rng.random() < 0.02:
             collector.drop(player)
             ledger.agents = {key: agent for key, agent in ledger.agents.items() if key[0] != player}
@@ -79,4 +84,4 @@ def test_any_rhythm_of_agents_gives_the_right_trajectories(seed):
             ledger.closed, checks = [], checks + 1
             assert len(collector.store.rows) == sum(len(agent["open"]) + 1 for agent in ledger.agents.values())
     assert episodes == ledger.episodes and checks > 10
-    assert collector.store.rows.capacity < 600
+    assert collector.store.rows.capacity < (1200 if steady else 600)

@@ -3,12 +3,13 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxagents.nets.layers import dense, layer_norm, swish
+from jaxagents.nets.layers import as_rows, dense, layer_norm, swish
 from jaxagents.specs import Array
 
 ENTITY_WIDTH = 128
@@ -28,6 +29,15 @@ def attention_layer(width: int) -> nn.Dense:
     return dense(width, nn.initializers.normal(small_deviation(width)))
 
 
+class _Projected(NamedTuple):
+    """Members [..., width], and what each head of attention makes of them, [..., heads, width / heads]."""
+
+    normalized: jax.Array
+    query: jax.Array
+    key: jax.Array
+    value: jax.Array
+
+
 class SetAttention(nn.Module):
     """One residual block of self-attention (Vaswani et al. 2017), then the mean over the members that are present."""
 
@@ -39,36 +49,56 @@ class SetAttention(nn.Module):
     def __call__(self, members: jax.Array, present: jax.Array) -> jax.Array:
         """From [..., E, width] and [..., E] bool to [..., width], which is zero for an empty set."""
         *sets, size, _ = members.shape
-        members = layer_norm(members.reshape(-1, self.width))
         present = jnp.broadcast_to(present, (*sets, size))
-        by_head = (-1, size, HEADS, self.width // HEADS)
-        query, key, value = (layer(members).reshape(by_head) for layer in (self.query, self.key, self.value))
-        attend = _attend_by_member if size <= _FEW_MEMBERS else _attend
-        attended = attend(query, key, value, present.reshape(-1, size), math.sqrt(self.width))
-        members = layer_norm(self.output(attended.reshape(members.shape)) + members).reshape(*sets, size, self.width)
-        total = jnp.sum(members, axis=-2, where=present[..., None])
-        return total / (jnp.sum(present, axis=-1, keepdims=True) + COUNT_EPSILON)
+        if size <= _FEW_MEMBERS:
+            return self._pool_by_member(self._project_each(members), present)
+        members, query, key, value = self._project(members.reshape(-1, size, self.width))
+        scores = jnp.einsum("bqhd,bkhd->bhqk", query, key) / self._scale
+        weights = nn.softmax(jnp.where(present.reshape(-1, 1, 1, size), scores, PADDING_SCORE))
+        members = self._add_attended(members, jnp.einsum("bhqk,bkhd->bqhd", weights, value))
+        total = jnp.sum(members.reshape(*sets, size, self.width), axis=-2, where=present[..., None])
+        return total / _count(present)
+
+    def with_shared_member(self, first: jax.Array, others: Sequence[jax.Array], present: jax.Array) -> jax.Array:
+        """Returns [..., S, width] for S sets, each of `first` [..., width] and one of `others` [..., E - 1, width]."""
+        if present.shape[-1] > _FEW_MEMBERS:
+            sets = [jnp.concatenate([first[..., None, :], each], axis=-2) for each in others]
+            return self(jnp.stack(sets, axis=-3), present[..., None, :])
+        shared = self._project(as_rows(first))
+        projected = [[shared, *self._project_each(each)] for each in others]
+        return jnp.stack([self._pool_by_member(members, present) for members in projected], axis=-2)
+
+    @property
+    def _scale(self) -> float:
+        """ML-Agents takes it from the whole width, not from a head's."""
+        return math.sqrt(self.width)
+
+    def _project(self, members: jax.Array) -> _Projected:
+        members = layer_norm(members)
+        by_head = (*members.shape[:-1], HEADS, self.width // HEADS)
+        return _Projected(members, *(layer(members).reshape(by_head) for layer in (self.query, self.key, self.value)))
+
+    def _project_each(self, members: jax.Array) -> list[_Projected]:
+        return [self._project(as_rows(member)) for member in jnp.unstack(members, axis=-2)]
+
+    def _add_attended(self, members: jax.Array, attended: jax.Array) -> jax.Array:
+        return layer_norm(self.output(attended.reshape(members.shape)) + members)
+
+    def _pool_by_member(self, members: Sequence[_Projected], present: jax.Array) -> jax.Array:
+        """The same as for a large set, with an array for each member. On the CPU, tiny products and copies are slow."""
+        is_present = as_rows(present).T[..., None]
+        values = [member.value for member in members]
+        results = []
+        for member, counts in zip(members, is_present, strict=True):
+            scores = jnp.stack([jnp.sum(member.query * other.key, axis=-1) for other in members])
+            weights = nn.softmax(jnp.where(is_present, scores / self._scale, PADDING_SCORE), axis=0)
+            attended = functools.reduce(jnp.add, map(jnp.multiply, weights[..., None], values))
+            results.append(jnp.where(counts, self._add_attended(member.normalized, attended), 0))
+        return functools.reduce(jnp.add, results).reshape(*present.shape[:-1], self.width) / _count(present)
 
 
-def _attend(query: jax.Array, key: jax.Array, value: jax.Array, present: jax.Array, scale: float) -> jax.Array:
-    """Over [B, E, heads, width]. ML-Agents takes the `scale` from the whole width, not from a head's."""
-    scores = jnp.einsum("bqhd,bkhd->bhqk", query, key) / scale
-    weights = nn.softmax(jnp.where(present[:, None, None, :], scores, PADDING_SCORE))
-    return jnp.einsum("bhqk,bkhd->bqhd", weights, value)
-
-
-def _attend_by_member(
-    query: jax.Array, key: jax.Array, value: jax.Array, present: jax.Array, scale: float
-) -> jax.Array:
-    """The same without matrix products, whose overhead on the CPU outweighs their work when they are tiny."""
-    queries, keys, values = (jnp.unstack(part, axis=1) for part in (query, key, value))
-
-    def attend(query: jax.Array) -> jax.Array:
-        scores = jnp.stack([jnp.sum(query * each, axis=-1, keepdims=True) for each in keys]) / scale
-        weights = nn.softmax(jnp.where(present.T[..., None, None], scores, PADDING_SCORE), axis=0)
-        return functools.reduce(jnp.add, map(jnp.multiply, weights, values))
-
-    return jnp.stack(list(map(attend, queries)), axis=1)
+def _count(present: jax.Array) -> jax.Array:
+    return jnp.sum(present, axis=-1, keepdims=True) + COUNT_EPSILON
 
 
 class EntityEncoder(nn.Module):

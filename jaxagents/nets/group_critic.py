@@ -65,13 +65,15 @@ class GroupCritic(nn.Module):
             encoded = self.body.own_features(members)
         else:
             encoded = jnp.concatenate(list(self.body.encode(members).values()), axis=-1)
-        sets = [self.observing(encoded)]
+        own = encoded[:, :, 0]
+        others = encoded[:, :, 1:]
+        sets = [self.observing(others)]
         if mates.action is not None:
             actions = action_features(self.spec.action_spec, mates.action)
-            acting = self.acting(jnp.concatenate([encoded[:, :, 1:], actions], axis=-1))
-            sets.append(jnp.concatenate([sets[0][:, :, :1], acting], axis=2))
+            sets.append(self.acting(jnp.concatenate([others, actions], axis=-1)))
         present = jnp.pad(mates.present, [(0, 0), (0, 0), (1, 0)], constant_values=True)
-        features = self.mlp(self.attention(swish(jnp.stack(sets, 2)), present[:, :, None]))
+        pooled = self.attention.with_shared_member(swish(self.observing(own)), list(map(swish, sets)), present)
+        features = self.mlp(pooled)
         if self.architecture.residual_blocks:
             features = self.blocks(features)
         memories = None

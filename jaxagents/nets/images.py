@@ -122,5 +122,6 @@ class ImageEncoder(nn.Module):
         images = as_floats(jnp.moveaxis(obs.reshape(math.prod(leading), *obs.shape[-3:]), 1, -1))
         for stage in self.stages:
             images = ACTIVATIONS[each](stage(images)) if each else stage(images)
+            images = jax.lax.optimization_barrier(images)  # Fused with the next stage's copy, this is not vectorised.
         images = ACTIVATIONS[after_all](images) if after_all else images
         return ACTIVATIONS[last](self.output(jnp.moveaxis(images, -1, 1).reshape(*leading, -1)))

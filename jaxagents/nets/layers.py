@@ -43,25 +43,32 @@ def dense(features: int, start: nn.initializers.Initializer | None = None, **opt
     return nn.Dense(features, kernel_init=start or scaled_normal(1), dot_general=matrix_product, **options)
 
 
+def as_rows(values: jax.Array) -> jax.Array:
+    """Joins the leading axes. On the CPU, one of length 1, such as time, makes a sum of products ten times slower."""
+    return values.reshape(math.prod(values.shape[:-1]), values.shape[-1])
+
+
 def matrix_product(inputs: jax.Array, kernel: jax.Array, _: Any = None, precision: Any = None) -> jax.Array:
     """Joins the leading axes first. With several, XLA's CPU gradient makes transposed copies and is slower."""
-    *leading, width = inputs.shape
-    rows = inputs.reshape(math.prod(leading), width)
+    rows = as_rows(inputs)
     if 1 < kernel.shape[1] < _NARROW:  # Its gradient is ten times faster in this layout, which XLA would undo.
         product = jnp.inner(rows, jax.lax.optimization_barrier(kernel.T), precision=precision)
     else:
         product = jnp.dot(rows, kernel, precision=precision)
-    return product.reshape(*leading, kernel.shape[1])
+    return product.reshape(*inputs.shape[:-1], kernel.shape[1])
 
 
 def layer_norm(features: jax.Array) -> jax.Array:
     """Over the last axis, without parameters."""
-    return rms_norm(features - jnp.mean(features, axis=-1, keepdims=True))
+    rows = as_rows(features)
+    return rms_norm(rows - jnp.mean(rows, axis=-1, keepdims=True)).reshape(features.shape)
 
 
 def rms_norm(features: jax.Array) -> jax.Array:
     """Scales the last axis to a root mean square of 1, without parameters (Zhang and Sennrich 2019)."""
-    return features * jax.lax.rsqrt(jnp.mean(jnp.square(features), axis=-1, keepdims=True) + NORM_EPSILON)
+    rows = as_rows(features)
+    mean_square = jnp.mean(jnp.square(rows), axis=-1, keepdims=True)
+    return (rows * jax.lax.rsqrt(mean_square + NORM_EPSILON)).reshape(features.shape)
 
 
 class MLP(nn.Module):
@@ -84,7 +91,7 @@ class MLP(nn.Module):
         for index, layer in enumerate(self.layers):
             features = layer(features)
             if self.layer_norm:
-                features = self.norms[index](features)
+                features = _by_rows(self.norms[index], features)
             features = ACTIVATIONS[self.activation](rms_norm(features) if self.normalized else features)
         return features
 
@@ -99,9 +106,13 @@ class ResidualBlocks(nn.Module):
     def __call__(self, features: jax.Array) -> jax.Array:
         width = features.shape[-1]
         for _ in range(self.count):
-            hidden = ACTIVATIONS[self.activation](dense(width)(_learnt_norm()(features)))
+            hidden = ACTIVATIONS[self.activation](dense(width)(_by_rows(_learnt_norm(), features)))
             features = features + dense(width)(hidden)
-        return _learnt_norm()(features)
+        return _by_rows(_learnt_norm(), features)
+
+
+def _by_rows(norm: nn.LayerNorm, features: jax.Array) -> jax.Array:
+    return norm(as_rows(features)).reshape(features.shape)
 
 
 def _learnt_norm() -> nn.LayerNorm:
@@ -121,5 +132,6 @@ class HyperLayer(nn.Module):
         self.bias = self.param("bias", nn.initializers.zeros, (self.features,))
 
     def __call__(self, features: jax.Array, goal: jax.Array) -> jax.Array:
-        matrix = self.generator(layer_norm(self.mlp(goal))).reshape(*goal.shape[:-1], self.inputs, self.features)
-        return jnp.sum(features[..., None] * matrix, axis=-2) + self.bias
+        matrix = self.generator(layer_norm(self.mlp(goal))).reshape(-1, self.inputs, self.features)
+        product = jnp.einsum("bi,bio->bo", as_rows(features), matrix)
+        return product.reshape(*features.shape[:-1], self.features) + self.bias

@@ -20,7 +20,8 @@ from jaxagents.runtime.compiled import call, divisible_randomness, pad
 from jaxagents.runtime.data_parallel import DataParallel
 from jaxagents.training.behavior import Behavior
 
-BLOCK_BYTES = 8 << 20
+BLOCK_BYTES = 32 << 20  # Each call gets its working memory afresh from the system, so calls should be few.
+_MOST_EVALUATED_BYTES = 256 << 10
 _MOST_EVALUATED_ROWS = 512
 _MOST_EVALUATED_SEQUENCES = 16  # This limit is for networks with memory.
 
@@ -157,7 +158,7 @@ class Blocks:
     @property
     def _width(self) -> int:
         """The sequences to evaluate at once. That unpacks them to many times their size, such as floats for bytes."""
-        fitting_rows = BLOCK_BYTES // self._store.gathered_bytes // 32
+        fitting_rows = _MOST_EVALUATED_BYTES // self._store.gathered_bytes
         rows = min(fitting_rows, _MOST_EVALUATED_ROWS, self._schedule.buffer_size // 2)
         width = rows // self._schedule.sequence_length
         return max(1, min(width, _MOST_EVALUATED_SEQUENCES) if self._store.memory_size else width)

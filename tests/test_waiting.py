@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import jaxagents
-from jaxagents.drivers.host.on_policy import OnPolicyLearning
+from jaxagents.drivers.host.learning import HostLearning
 from jaxagents.env import TerminalSteps
 from jaxagents.env.source import Report
 from jaxagents.runtime import compiled
@@ -71,18 +71,22 @@ def test_specs_are_pytrees_whichever_is_imported_first():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-def test_the_first_update_is_compiled_before_its_buffer_is_full(programs, monkeypatch):
-    attend, counts = OnPolicyLearning.attend, []
+@pytest.mark.parametrize("trainer", ["ppo", "sac", "nsac"])
+def test_the_first_update_is_compiled_while_its_steps_gather(trainer, programs, monkeypatch):
+    attend, counts = HostLearning.attend, []
 
     def attend_and_wait(learning, rows):
         attend(learning, rows)
-        learning._rehearsal.finish()
-        counts.append((learning._behavior.learner.gradient_steps, len(programs)))
+        learning._rehearsal.wait()
+        counts.append((learning._behavior.step, len(programs)))
 
-    monkeypatch.setattr(OnPolicyLearning, "attend", attend_and_wait)
+    monkeypatch.setattr(HostLearning, "attend", attend_and_wait)
     entry = TINY | {"network_settings": {"hidden_units": 11, "num_layers": 1, "normalize": True}}
-    drive([[Report(0, {"A?team=0": steps([1, 2], 1.0)})]] * 80, config={"default_settings": entry})
-    assert counts[0] == (0, 5) and counts[-1][0] > 0 and counts[-1][1] == 5
+    if trainer != "ppo":
+        entry |= {"trainer_type": trainer, "hyperparameters": {"batch_size": 16, "buffer_init_steps": 64}}
+    session, _ = drive([[Report(0, {"A?team=0": steps([1, 2], 1.0)})]] * 80, config={"default_settings": entry})
+    assert session.behaviors["A"].learner.gradient_steps > 0
+    assert max(count for step, count in counts if step < 64) == len(programs) > 2
 
 
 def test_a_growing_group_compiles_once_for_each_doubling_and_says_so(programs, capsys):

@@ -15,7 +15,7 @@ from jaxagents.results import configuration, refusals
 from jaxagents.results.folder import run_folder
 from jaxagents.results.run_log import RunLog
 from jaxagents.runtime.cluster import Cluster, join
-from jaxagents.runtime.dispatch import dispatch_inline
+from jaxagents.runtime.process import dispatch_inline
 from jaxagents.runtime.stop_request import ctrl_c_waits
 from jaxagents.training import sources
 from jaxagents.training.entries import entry_for

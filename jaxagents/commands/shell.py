@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import ctypes
 import functools
 import gc
 import importlib
@@ -10,7 +9,6 @@ import importlib.util
 import io
 import math
 import os
-import platform
 import runpy
 import sys
 import traceback
@@ -24,10 +22,8 @@ import wrapt
 
 from jaxagents.errors import JaxAgentsError, explain_exhausted_memory
 from jaxagents.log import logger
-from jaxagents.runtime.dispatch import dispatch_inline
+from jaxagents.runtime.process import dispatch_inline, give_back_compiler_memory
 from jaxagents.runtime.stop_request import ctrl_c_kills
-
-_M_ARENA_MAX = -8  # From glibc's malloc.h.
 
 
 def ranged(kind: type, low: float, high: float = math.inf) -> Callable[[str], Any]:
@@ -53,8 +49,7 @@ def keep_compilations() -> None:
 @contextlib.contextmanager
 def trainer_process() -> Iterator[None]:
     """Sets up a process that is for training alone. The trainer is imported inside, once the players are launched."""
-    if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 4)  # Otherwise each of the compiler's threads keeps what it has freed.
+    give_back_compiler_memory()
     dispatch_inline()
     with contextlib.ExitStack() as importing:
         importing.enter_context(ctrl_c_kills())

@@ -10,6 +10,7 @@ import numpy as np
 from jaxagents.data.collector import Collector, Trajectories
 from jaxagents.data.store import Sequences, Store
 from jaxagents.drivers.host.peers import Peers
+from jaxagents.drivers.host.rehearsal import Rehearsal
 from jaxagents.drivers.rounds import Round
 from jaxagents.log import logger
 from jaxagents.metrics import statistics
@@ -21,7 +22,7 @@ class HostLearning(abc.ABC):
     """Takes the closed trajectories, runs a round on them as a job, and takes in the result.
 
     The job changes nothing that stepping reads, and no row is freed meanwhile, so it needs no lock. Only one runs at a
-    time, which bounds the policy's lag.
+    time, which bounds the policy's lag. The first update is compiled while its steps gather.
     """
 
     def __init__(self, behavior: Behavior, collector: Collector, peers: Peers) -> None:
@@ -31,11 +32,25 @@ class HostLearning(abc.ABC):
         self._peers = peers
         self._background = Background("learning")
         self._abandoned = threading.Event()
+        self._rehearsal = Rehearsal()
+        self._may_rehearse = behavior.training and peers.size == 1
         self._compiled_mates = 0
 
     @abc.abstractmethod
     def due(self, closed_rows: int) -> bool:
         """Returns whether so many rows call for a round."""
+
+    @abc.abstractmethod
+    def _ready_to_rehearse(self) -> bool:
+        """Returns whether the run will come to an update, and the scene has shown the shapes that this will have."""
+
+    @abc.abstractmethod
+    def _rehearsal_job(self) -> Callable[[], object]:
+        """Prepares a round on blank rows, which compiles what the first update will need."""
+
+    @abc.abstractmethod
+    def _would_update(self, closed_rows: int) -> bool:
+        """Returns whether a round now could take gradient steps."""
 
     @abc.abstractmethod
     def _overdue(self, closed_rows: int) -> bool:
@@ -54,16 +69,24 @@ class HostLearning(abc.ABC):
         """Whether the players step on during a round."""
         return self._behavior.threaded
 
+    @property
+    def _rehearsal_is_due(self) -> bool:
+        return self._may_rehearse and self._ready_to_rehearse()
+
     def needs_attention(self, closed_rows: int) -> bool:
-        if not self._background.busy:
-            return self.due(closed_rows)
-        # Without `threaded`, a seed must repeat, so how soon the job is done may change nothing.
-        early = self._behavior.threaded and self._background.done
-        return early or self._overdue(closed_rows) or not self._behavior.training
+        return self._rehearsal_is_due or self._round_needs_attention(closed_rows)
 
     def attend(self, closed_rows: int) -> None:
-        """Finishes the round in progress, and begins the next if it is due."""
-        self.finish()
+        """Finishes the round in progress, and begins the next if it is due. Until the first, it may rehearse."""
+        if self._would_update(closed_rows):
+            self._may_rehearse = False
+            self._rehearsal.end()
+        elif self._rehearsal_is_due:
+            self._may_rehearse = False
+            self._rehearsal.start(self._rehearsal_job())
+            if not self._round_needs_attention(closed_rows):
+                return
+        self._background.finish()
         if not self.due(closed_rows):
             return
         trajectories = self._collector.closed
@@ -82,11 +105,20 @@ class HostLearning(abc.ABC):
 
     def finish(self) -> None:
         """Waits for the round in progress, if there is one, and takes it in."""
+        self._rehearsal.end()
         self._background.finish()
 
     def abandon(self) -> None:
         """Ends any job at its next block."""
+        self._rehearsal.ended.set()
         self._abandoned.set()
+
+    def _round_needs_attention(self, closed_rows: int) -> bool:
+        if not self._background.busy:
+            return self.due(closed_rows)
+        # Without `threaded`, a seed must repeat, so how soon the job is done may change nothing.
+        early = self._behavior.threaded and self._background.done
+        return early or self._overdue(closed_rows) or not self._behavior.training
 
     def _notice_larger_groups(self) -> None:
         store = self._collector.store

@@ -12,6 +12,7 @@ from jaxagents.data.store import Sequences, Store
 from jaxagents.drivers.host.blocks import Blocks
 from jaxagents.drivers.host.learning import HostLearning
 from jaxagents.drivers.host.peers import Peers, in_places
+from jaxagents.drivers.host.rehearsal import blank_minibatch
 from jaxagents.drivers.rounds import (
     AlgorithmMethod,
     Round,
@@ -21,6 +22,7 @@ from jaxagents.drivers.rounds import (
     replay_round,
 )
 from jaxagents.results.folder import RunFolder
+from jaxagents.runtime.compiled import call
 from jaxagents.training.behavior import Behavior
 
 # These count gradient steps. Beginning a burst of them costs about as much as ten.
@@ -64,6 +66,12 @@ class HostReplay(Blocks):
         return np.minimum(places * held, max(0, held - 1)).astype(np.int64)
 
 
+class _RehearsedReplay(HostReplay):
+    """Training on it compiles what the real one will need, and runs none of it."""
+
+    _call = staticmethod(call.rehearse)
+
+
 class ReplayLearning(HostLearning):
     """Takes the gradient steps that are due in bursts, as trajectories close.
 
@@ -83,7 +91,8 @@ class ReplayLearning(HostLearning):
         resumes = behavior.step and behavior.training and behavior.saver.writes
         if resumes and load_replay(behavior, self._replay, folder):
             warm_up_end = max(behavior.step, schedule.buffer_init_steps)
-        self._counted_until = peers.counts(warm_up_end)[0]  # Steps before this one earn no further update.
+        self._warm_up_end = peers.counts(warm_up_end)[0]
+        self._counted_until = self._warm_up_end  # Steps before this one earn no further update.
         if schedule.save_replay_buffer and behavior.training:
             behavior.saver.include_replay(self._replay.saving)
 
@@ -117,6 +126,28 @@ class ReplayLearning(HostLearning):
     def _owes_a_burst(self) -> bool:
         has_learnt = self._counts[0].updates > 0
         return has_learnt and self._counts[0].owed(self._schedule.steps_per_update) >= _SHORTEST_BURST
+
+    def _ready_to_rehearse(self) -> bool:
+        return self._behavior.settings.max_steps > self._warm_up_end and self._collector.decisions > 0
+
+    def _rehearsal_job(self) -> Callable[[], object]:
+        behavior = self._behavior
+        length = self._schedule.sequence_length
+        store, blank = blank_minibatch(behavior.algorithm, self._schedule, self._collector.store.most_mates, length)
+        held = Replay(store, blank.rows.size, length)
+        held.add(blank)
+        generator = behavior.generator("rehearse")
+        replay = _RehearsedReplay(behavior, store, blank, self._peers, self._rehearsal.ended, held, generator)
+        state = behavior.learner.state
+
+        def job() -> None:
+            for method in replay_intervals(behavior.algorithm, self._schedule):
+                replay.train(method, state, 1)
+
+        return job
+
+    def _would_update(self, closed_rows: int) -> bool:
+        return self._behavior.step > self._warm_up_end
 
     def _overdue(self, closed_rows: int) -> bool:
         if self._uses_spare_time:

@@ -1,6 +1,5 @@
 """Learning from each buffer once, on the host."""
 
-import contextlib
 import functools
 import threading
 from collections.abc import Callable
@@ -15,8 +14,8 @@ from jaxagents.data.store import Sequences, Store
 from jaxagents.drivers.host.blocks import Blocks
 from jaxagents.drivers.host.learning import HostLearning
 from jaxagents.drivers.host.peers import Peers, in_places
+from jaxagents.drivers.host.rehearsal import blank_minibatch
 from jaxagents.drivers.rounds import AlgorithmMethod, Round, on_policy_round
-from jaxagents.runtime.background import Background
 from jaxagents.runtime.compiled import call, pad, power_of_two
 from jaxagents.training.behavior import Behavior
 
@@ -118,67 +117,33 @@ class _RehearsedBuffer(HostBuffer):
 
 
 class OnPolicyLearning(HostLearning):
-    """A round is due once more than `buffer_size` rows have closed. The first is compiled while they gather."""
+    """A round is due once more than `buffer_size` rows have closed."""
 
     def __init__(self, behavior: Behavior, collector: Collector, peers: Peers) -> None:
         super().__init__(behavior, collector, peers)
         self._sizes = PaddedSizes(self._schedule.sequence_length)
-        learns = behavior.training and behavior.settings.max_steps - behavior.step > self._schedule.buffer_size
-        self._will_rehearse = learns and peers.size == 1
-        self._rehearsal = Background("compiling")
-        self._rehearsal_ends = threading.Event()
-
-    def needs_attention(self, closed_rows: int) -> bool:
-        return self._rehearsal_is_due or super().needs_attention(closed_rows)
-
-    def attend(self, closed_rows: int) -> None:
-        rehearses = self._rehearsal_is_due and not self.due(closed_rows)
-        self._will_rehearse = False
-        if rehearses:
-            self._rehearsal.start(self._rehearsal_job(), lambda _: None)
-        else:
-            super().attend(closed_rows)
-
-    def finish(self) -> None:
-        self._rehearsal_ends.set()
-        self._rehearsal.finish()
-        super().finish()
-
-    def abandon(self) -> None:
-        self._rehearsal_ends.set()
-        super().abandon()
-
-    @property
-    def _rehearsal_is_due(self) -> bool:
-        """By then the scene has shown how many agents it has, and how large their groups are."""
-        return self._will_rehearse and self._collector.decisions > self._schedule.buffer_size // 8
-
-    def _rehearsal_job(self) -> Callable[[], None]:
-        """Prepares a round on one blank transition, repeated to the shapes that the first buffer will likely have."""
-        behavior = self._behavior
-        schedule = self._schedule
-        store = Store.serving(behavior.algorithm)
-        store.widen_mates(self._collector.store.most_mates)
-        row, next_row = both = store.rows.allocate(2)
-        store.rows["next"][both] = next_row
-        shape = schedule.minibatch_sequences, schedule.sequence_length
-        longest = self._collector.closed.length.max(initial=0) or schedule.time_horizon
-        blank = Sequences(np.full(shape, row), np.broadcast_to(np.arange(shape[1]) < longest, shape))
-        headroom = self._collector.most_closed_at_once
-        sizes = PaddedSizes(schedule.sequence_length)  # A wrong guess must not change the real round's.
-        sizes.rows_for(schedule.buffer_size + 1, headroom)
-        buffer = _RehearsedBuffer(behavior, store, blank, self._peers, self._rehearsal_ends, sizes, headroom)
-        state = behavior.learner.state
-
-        def job() -> None:
-            # Any fault will come up again in the real round, which reports it.
-            with contextlib.suppress(Exception, KeyboardInterrupt):
-                on_policy_round(behavior.algorithm, schedule, state, buffer)
-
-        return job
+        self._fills_a_buffer = behavior.settings.max_steps - behavior.step > self._schedule.buffer_size
 
     def due(self, closed_rows: int) -> bool:
         return closed_rows > self._schedule.buffer_size
+
+    def _ready_to_rehearse(self) -> bool:
+        """After an eighth of a buffer, the scene has shown how many agents it has, and how large their groups are."""
+        return self._fills_a_buffer and self._collector.decisions > self._schedule.buffer_size // 8
+
+    def _rehearsal_job(self) -> Callable[[], object]:
+        behavior = self._behavior
+        schedule = self._schedule
+        longest = self._collector.closed.length.max(initial=0) or schedule.time_horizon
+        store, blank = blank_minibatch(behavior.algorithm, schedule, self._collector.store.most_mates, longest)
+        headroom = self._collector.most_closed_at_once
+        sizes = PaddedSizes(schedule.sequence_length)  # A wrong guess must not change the real round's.
+        sizes.rows_for(schedule.buffer_size + 1, headroom)
+        buffer = _RehearsedBuffer(behavior, store, blank, self._peers, self._rehearsal.ended, sizes, headroom)
+        return functools.partial(on_policy_round, behavior.algorithm, schedule, behavior.learner.state, buffer)
+
+    def _would_update(self, closed_rows: int) -> bool:
+        return self.due(closed_rows)
 
     def _overdue(self, closed_rows: int) -> bool:
         return self.due(closed_rows)

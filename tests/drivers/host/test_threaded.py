@@ -15,7 +15,8 @@ import pytest
 import jaxagents
 from jaxagents import JaxAgentsError
 from jaxagents.algos import PPO, SAC, clipped_policy_loss
-from jaxagents.drivers.host.on_policy import HostBuffer, OnPolicyLearning
+from jaxagents.drivers.host.learning import HostLearning
+from jaxagents.drivers.host.on_policy import HostBuffer
 from jaxagents.env.source import Report
 from jaxagents.metrics.statistics import LAG
 from jaxagents.metrics.time_shares import Shares, advice, shares_between
@@ -41,7 +42,7 @@ def polls(count, agents=4):
 @pytest.fixture
 def no_rehearsal(monkeypatch):
     """For a test that watches `HostBuffer`, which a rehearsal calls too."""
-    monkeypatch.setattr(OnPolicyLearning, "_rehearsal_is_due", False)
+    monkeypatch.setattr(HostLearning, "_rehearsal_is_due", False)
 
 
 @pytest.fixture

@@ -39,6 +39,7 @@ class Translator:
         size = sum(math.prod(part.shape) for part in parts if isinstance(part, spaces.Box))
         actions = ActionSpec(size, tuple(choices for part in parts for choices in _branches(part)))
         self.spec = BehaviorSpec([_sensor(name, part) for name, part, _ in _leaves(observation_space)], actions)
+        self._branch_slices = actions.branch_slices
 
     def action(self, continuous: np.ndarray, discrete: np.ndarray) -> Any:
         """One agent's, in its own space."""
@@ -68,13 +69,14 @@ class Translator:
         }
 
     def _action_mask(self, agents: Sequence[Sighting]) -> list[np.ndarray] | None:
-        actions = self.spec.action_spec
-        forbidden = np.zeros((len(agents), sum(actions.discrete_branches)), bool)
-        for row, agent in zip(forbidden, agents, strict=True):
+        if not self._branch_slices:
+            return None
+        forbidden = np.zeros((len(agents), self._branch_slices[-1].stop), bool)
+        for row, agent in enumerate(agents):
             holder = agent.observation if isinstance(agent.observation, Mapping) else {}
-            if (allowed := holder.get(_MASK, agent.info.get(_MASK))) is not None and len(row):
-                row[:] = _joined(allowed) == 0
-        return [forbidden[:, branch] for branch in actions.branch_slices] or None
+            if (allowed := holder.get(_MASK, agent.info.get(_MASK))) is not None:
+                forbidden[row] = _joined(allowed) == 0
+        return [forbidden[:, branch] for branch in self._branch_slices]
 
 
 def _joined(allowed: Any) -> np.ndarray:

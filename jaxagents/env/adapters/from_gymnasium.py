@@ -20,11 +20,12 @@ class GymnasiumEnvironment(SteppedEnv):
         self._envs, first = envs, envs[0]
         self._name = first.spec.id if first.spec else type(first.unwrapped).__name__
         self._translator = Translator(first.observation_space, first.action_space)
+        self._specs = BehaviorMapping({self._name: self._translator.spec})
         self._seed: int | None = None
 
     @property
     def behavior_specs(self) -> BehaviorMapping:
-        return BehaviorMapping({self._name: self._translator.spec})
+        return self._specs
 
     def offer_seed(self, seed: int) -> None:
         self._seed = seed

@@ -1,8 +1,11 @@
 """What is imported and compiled, and when."""
 
+import contextlib
 import signal
+import socket
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import jax
@@ -10,9 +13,11 @@ import numpy as np
 import pytest
 
 import jaxagents
+from jaxagents import threads
 from jaxagents.drivers.host.learning import HostLearning
 from jaxagents.env import TerminalSteps
 from jaxagents.env.source import Report
+from jaxagents.env.unity.inbox import Inbox
 from jaxagents.runtime import compiled
 from jaxagents.runtime.stop_request import ctrl_c_waits
 from tests.driving import SPEC, TINY, drive, steps
@@ -63,6 +68,34 @@ def test_a_build_is_launched_before_jax_is_imported():
     Path("Game.x86_64").chmod(0o755)
     count = "import psutil; sys.exit(f'{len(psutil.Process().children())} children')"
     assert "4 children" in without_jax("train", "--env=Game", "--num-envs=2", when_asked=count).stderr  # With guards.
+
+
+@pytest.mark.parametrize(("first", "asynchronous"), [("jaxagents", "False"), ("jax, jaxagents", "True")])
+def test_learn_runs_calls_inline_unless_the_program_has_imported_jax(first, asynchronous):
+    code = f"import contextlib, {first}\nwith contextlib.suppress(jaxagents.ConfigError): jaxagents.learn('no.yaml')\n"
+    code += "import jax; print(jax.config.read('jax_cpu_enable_async_dispatch'))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == asynchronous
+
+
+@pytest.mark.parametrize("reason", [None, "no spare core", "a job at work", "a slow player"])
+def test_the_trainer_stays_awake_for_a_player_unless_there_is_a_reason_to_sleep(reason, monkeypatch):
+    monkeypatch.setattr(threads, "CORES", 1 if reason == "no spare core" else 2)
+    monkeypatch.setattr(threads, "_unfinished", set())  # Other tests may have left jobs.
+    timeouts, over = [], threading.Event()
+    ours, players = socket.socketpair()
+    with ours, players, contextlib.closing(Inbox()) as inbox:
+        inbox.adopt(ours, lambda: inbox.put(ours.recv(9)))
+        inbox.catch_up()
+        if reason == "a slow player":
+            inbox.take(0.05)
+        if reason == "a job at work":
+            threads.in_thread("test", over.wait, daemon=True)
+        read = inbox._read
+        monkeypatch.setattr(inbox, "_read", lambda timeout: timeouts.append(timeout) or read(timeout))
+        players.send(b"a report")
+        requests = inbox.take(30)
+    over.set()
+    assert requests == [b"a report"] and timeouts[0] == (30 if reason else 0)
 
 
 def test_specs_are_pytrees_whichever_is_imported_first():

@@ -62,3 +62,16 @@ def test_small_and_large_sets_are_attended_alike():
     params = jax.tree.map(lambda x: 8 * x, attention.init(jax.random.key(0), members, present))
     small, large = (attention.apply(params, members[:, :size], present[:, :size]) for size in (4, 7))
     np.testing.assert_allclose(small, large, atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [1, 2, 4, 5])
+def test_sets_that_share_a_member_are_attended_as_each_would_be_alone(size):
+    rng, attention = np.random.default_rng(size), SetAttention(8)
+    first, *others = (rng.normal(size=(2, 3, *shape, 8)).astype(np.float32) for shape in ((), [size - 1], [size - 1]))
+    present = (rng.random((2, 3, size)) < 0.7) | (np.arange(size) == 0)
+    padding = [(0, 0), (0, 0), (0, 7 - size)]  # It takes each set down the path of large ones.
+    sets = [np.pad(np.concatenate([first[:, :, None], each], axis=2), [*padding, (0, 0)]) for each in others]
+    params = jax.tree.map(lambda x: 8 * x, attention.init(jax.random.key(0), sets[0], True))
+    alone = np.stack([jax.jit(attention.apply)(params, each, np.pad(present, padding)) for each in sets], axis=2)
+    shared = jax.jit(lambda: attention.apply(params, first, others, present, method="with_shared_member"))()
+    np.testing.assert_allclose(shared, alone, atol=1e-5)

@@ -68,6 +68,19 @@ def test_a_study_survives_crashes_resumes_reruns_and_is_reported(jobs, capsys):
     assert "tune did not write it" in failure(capsys, *words, "-o", "c.yaml")
 
 
+def test_a_study_is_kept_in_its_storage_and_scored_against_the_opponent_that_it_was_given(jobs):
+    jobs.extend([None] * 7)
+    for run_id in ("first", "second"):
+        jaxagents.learn({"default_settings": ENTRY | {"max_steps": 0}}, "builtin:Basic", run_id=run_id)
+    config = {"default_settings": ENTRY, "tune": {RATE: [1e-2, 1e-3]}}
+    options = {"trials": 2, "parallel": 1, "storage": "sqlite:///shared.db"}
+    jaxagents.tune(config, "builtin:Basic", against="results/first", **options)
+    assert {tuple(job.opponents) for job in jobs[7:]} == {(str(Path("results/first")),)}
+    assert Path("shared.db").exists() and not Path("results/tune/study.db").exists()
+    with pytest.raises(jaxagents.JaxAgentsError, match="other opponents"):
+        jaxagents.tune(config, "builtin:Basic", against="results/second", **options)
+
+
 def test_a_start_that_is_not_beaten_is_kept_and_the_hours_end_a_study(jobs):
     config = {"default_settings": ENTRY, "tune": {RATE: [1e-8, 1e-9]}}
     jobs.extend([None] * 7)

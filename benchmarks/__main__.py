@@ -21,6 +21,7 @@ from benchmarks.parts import parts
 from benchmarks.teams import teams
 from jaxagents import __version__
 from jaxagents.log import logger
+from jaxagents.runtime.process import dispatch_inline
 
 _OF_SPEED = over_grpc.speed, over_grpc.players, over_grpc.threaded, device, teams, parts, branches, over_grpc.curves
 _OF_PYTHON = gymnasium, compilation, commands
@@ -53,7 +54,7 @@ def main(argv: list[str] | None = None) -> None:
     except OSError as error:
         parser.error(f"--output cannot be made: {error}")
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(args.output.absolute() / "compiled")  # So a first run is one.
-    jax.config.update("jax_cpu_enable_async_dispatch", False)  # As on the command line.
+    dispatch_inline()  # As on the command line.
     logger.setLevel("ERROR")
     bench = Bench(args.output, args.peer, args.rejax, args.seeds, args.scale, args.sb3)
     for name in args.only:

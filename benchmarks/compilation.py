@@ -16,13 +16,11 @@ from benchmarks.quiz import Quiz, Rules
 from jaxagents.env.recording import Recording
 from jaxagents.env.unity.demo_writer import demo_bytes
 from jaxagents.log import logger
-from jaxagents.specs import ActionSpec, BehaviorSpec, DimensionProperty, ObservationSpec
+from jaxagents.specs import IMAGE_AXES, ActionSpec, BehaviorSpec, DimensionProperty, ObservationSpec
 
 _FLAT = DimensionProperty.NONE
 _VECTOR = ObservationSpec((8,), (_FLAT,), name="vector")
-_CAMERA = ObservationSpec(
-    (3, 36, 36), (_FLAT, *[DimensionProperty.TRANSLATIONAL_EQUIVARIANCE] * 2), name="camera", compressed=True
-)
+_CAMERA = ObservationSpec((3, 36, 36), IMAGE_AXES, name="camera", compressed=True)
 _ENTITIES = ObservationSpec((10, 4), (DimensionProperty.VARIABLE_SIZE, _FLAT), name="entities")
 _ACTIONS = ActionSpec(2, (3,))
 _EVERY_SENSOR = _CAMERA, _ENTITIES, _VECTOR

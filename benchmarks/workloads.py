@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 from benchmarks.quiz import Quiz, Rules
 from jaxagents.env import BaseEnv
 from jaxagents.env.adapters.adapting import gymnasium_maker
-from jaxagents.specs import ActionSpec, BehaviorSpec, DimensionProperty, ObservationSpec
+from jaxagents.specs import IMAGE_AXES, ActionSpec, BehaviorSpec, DimensionProperty, ObservationSpec
 
 HOPPERS = 8
-_FLAT, _SLIDING = DimensionProperty.NONE, DimensionProperty.TRANSLATIONAL_EQUIVARIANCE
+_FLAT = DimensionProperty.NONE
 
 
 class Workload(NamedTuple):
@@ -48,7 +48,7 @@ def _layers(count: int, units: int, **more: Any) -> dict[str, Any]:
 
 
 _BALL, _NORMALIZED = Rules(_vectors(8, continuous=2), 12, 100), _layers(2, 128, normalize=True)
-_CAMERA = ObservationSpec((3, 64, 84), (_FLAT, _SLIDING, _SLIDING), name="camera", compressed=True)
+_CAMERA = ObservationSpec((3, 64, 84), IMAGE_AXES, name="camera", compressed=True)
 _REMEMBERING = _layers(2, 128, memory={"sequence_length": 16, "memory_size": 128})
 
 SPEED = {

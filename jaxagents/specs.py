@@ -35,6 +35,9 @@ class DimensionProperty(enum.IntFlag):
     VARIABLE_SIZE = 4
 
 
+IMAGE_AXES = (DimensionProperty.NONE, *[DimensionProperty.TRANSLATIONAL_EQUIVARIANCE] * 2)  # Channels come first.
+
+
 class ObservationType(enum.Enum):
     """Whether an observation describes the world or the agent's goal."""
 

@@ -1,5 +1,6 @@
 """Runs the host driver on scripted players."""
 
+import jax
 import numpy as np
 
 from jaxagents.config.load import load_settings
@@ -7,6 +8,7 @@ from jaxagents.drivers.host.driver import HostDriver
 from jaxagents.env import DecisionSteps, TerminalSteps
 from jaxagents.env.source import Lost
 from jaxagents.errors import UnityCommunicatorStoppedException
+from jaxagents.runtime.data_parallel import DataParallel
 from jaxagents.training.session import Session
 from tests.support import deciding, ending, vector_spec
 
@@ -39,10 +41,11 @@ class Script:
         return True
 
 
-def drive(polls, specs=None, config=None, package=None, **flags):
+def drive(polls, specs=None, config=None, package=None, devices=1, **flags):
     source = Script(polls, specs or {"A?team=0": SPEC})
     source.unity_package = package
-    with Session(load_settings(config or {"default_settings": TINY}, {"seed": 0, **flags})) as session:
+    settings = load_settings(config or {"default_settings": TINY}, {"seed": 0, **flags})
+    with Session(settings, data_parallel=DataParallel.over(jax.devices()[:devices])) as session:
         HostDriver(session, source, session.settings.env_settings.num_envs).run()
     return session, source
 

@@ -15,12 +15,14 @@ import pytest
 import jaxagents
 from jaxagents import threads
 from jaxagents.drivers.host.learning import HostLearning
+from jaxagents.drivers.host.on_policy import OnPolicyLearning
 from jaxagents.env import TerminalSteps
 from jaxagents.env.source import Report
 from jaxagents.env.unity.inbox import Inbox
 from jaxagents.runtime import compiled
 from jaxagents.runtime.stop_request import ctrl_c_waits
 from tests.driving import SPEC, TINY, drive, steps
+from tests.failures.support import eventually
 from tests.support import deciding, posix_only
 from tests.test_commands import write
 
@@ -92,10 +94,11 @@ def test_the_trainer_stays_awake_for_a_player_unless_there_is_a_reason_to_sleep(
             threads.in_thread("test", over.wait, daemon=True)
         read = inbox._read
         monkeypatch.setattr(inbox, "_read", lambda timeout: timeouts.append(timeout) or read(timeout))
-        players.send(b"a report")
+        threading.Timer(0.2, players.send, [b"a report"]).start()
         requests = inbox.take(30)
     over.set()
     assert requests == [b"a report"] and timeouts[0] == (30 if reason else 0)
+    assert timeouts[-1] > 0  # In the end it sleeps all the same.
 
 
 def test_specs_are_pytrees_whichever_is_imported_first():
@@ -104,22 +107,39 @@ def test_specs_are_pytrees_whichever_is_imported_first():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-@pytest.mark.parametrize("trainer", ["ppo", "sac", "nsac"])
-def test_the_first_update_is_compiled_while_its_steps_gather(trainer, programs, monkeypatch):
+@pytest.mark.parametrize(("trainer", "devices", "needed"), [("ppo", 1, 5), ("sac", 2, 5), ("nsac", 1, 3)])
+def test_the_first_update_is_compiled_while_its_steps_gather(trainer, devices, needed, programs, monkeypatch):
     attend, counts = HostLearning.attend, []
 
     def attend_and_wait(learning, rows):
         attend(learning, rows)
-        learning._rehearsal.wait()
+        learning.rehearsal.wait()
         counts.append((learning._behavior.step, len(programs)))
 
     monkeypatch.setattr(HostLearning, "attend", attend_and_wait)
     entry = TINY | {"network_settings": {"hidden_units": 11, "num_layers": 1, "normalize": True}}
     if trainer != "ppo":
         entry |= {"trainer_type": trainer, "hyperparameters": {"batch_size": 16, "buffer_init_steps": 64}}
-    session, _ = drive([[Report(0, {"A?team=0": steps([1, 2], 1.0)})]] * 80, config={"default_settings": entry})
+    if trainer == "sac":  # Its signals learn in a program of their own.
+        entry |= {"reward_signals": {"extrinsic": {}, "rnd": {"network_settings": TINY["network_settings"]}}}
+    polls = [[Report(0, {"A?team=0": steps([1, 2], 1.0)})]] * 80
+    session, _ = drive(polls, config={"default_settings": entry}, devices=devices)
     assert session.behaviors["A"].learner.gradient_steps > 0
-    assert max(count for step, count in counts if step < 64) == len(programs) > 2
+    assert max(count for step, count in counts if step < 64) == needed
+    if devices == 1:  # A state that comes back from several is pinned to the first, for which acting compiles again.
+        assert len(programs) == needed
+
+
+def test_a_run_that_stops_saves_before_it_waits_for_the_compiler(monkeypatch):
+    found = []
+
+    def compile_until_saved():
+        eventually(lambda: Path("results/ppo/A.onnx").exists())
+        found.append("the model")
+
+    monkeypatch.setattr(OnPolicyLearning, "_rehearsal_job", lambda _: compile_until_saved)
+    drive([[Report(0, {"A?team=0": steps([1, 2], 1.0)})]] * 20)
+    assert found == ["the model"]
 
 
 def test_a_growing_group_compiles_once_for_each_doubling_and_says_so(programs, capsys):

@@ -132,6 +132,7 @@ class HyperLayer(nn.Module):
         self.bias = self.param("bias", nn.initializers.zeros, (self.features,))
 
     def __call__(self, features: jax.Array, goal: jax.Array) -> jax.Array:
+        """Both have the same leading axes."""
         matrix = self.generator(layer_norm(self.mlp(goal))).reshape(-1, self.inputs, self.features)
         product = jnp.einsum("bi,bio->bo", as_rows(features), matrix)
         return product.reshape(*features.shape[:-1], self.features) + self.bias

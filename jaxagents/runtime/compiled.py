@@ -56,6 +56,11 @@ def _run(function: Callable[..., Any], owner: Any, *args: Any) -> Any:
         return function(owner, *args)
 
 
+def _zeros_like_result(result: Any, sharding: jax.sharding.Sharding) -> Any:
+    zeros = np.zeros(result.shape, result.dtype)
+    return jax.device_put(zeros, sharding) if sharding.num_devices > 1 else zeros
+
+
 class MethodCompiler:
     """Calls a bound method compiled. The method's owner is static, so it must hash.
 
@@ -74,8 +79,7 @@ class MethodCompiler:
     def rehearse(self, method: Any, *args: Any) -> Any:
         """Compiles the call without running it, and returns zeros in place of its result."""
         lowered = self.trace(method, *args).lower()
-        lowered.compile()
-        return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), lowered.out_info)
+        return jax.tree.map(_zeros_like_result, lowered.out_info, lowered.compile().output_shardings)
 
     def result_shapes(self, method: Any, *args: Any) -> Any:
         """Traces the call without running it. The real call then reuses the trace."""

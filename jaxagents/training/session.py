@@ -115,6 +115,10 @@ class Session:
             for behavior in self.behaviors.values():
                 self._remark_on_ending(behavior)
 
+    def after_saving(self, callback: Callable[[], object]) -> None:
+        """Has `callback` run as the session closes, once all that was learnt is safe."""
+        self._cleanup.callback(callback)
+
     @property
     def folder(self) -> RunFolder:
         return self._held.folder

@@ -9,8 +9,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from jaxagents.api.evaluation import load_policy
 from jaxagents.config.flags import OF_BEHAVIORS, TUNING_FLAGS
 from jaxagents.config.load import Config, load_settings, read_config, with_seed
@@ -24,6 +22,7 @@ from jaxagents.results import refusals
 from jaxagents.results.folder import RunFolder, run_folder
 from jaxagents.results.study import Study
 from jaxagents.runtime.atomic import write_atomically
+from jaxagents.threads import CORES
 from jaxagents.training import sources
 from jaxagents.training.preflight import require_demonstrations
 from jaxagents.tuning.plan import Plan, behavior_to_tune
@@ -154,7 +153,7 @@ def _require_replaceable(output: str | os.PathLike[str] | None) -> None:
 
 def _usual_workers(settings: RunSettings) -> int:
     """A trial keeps about one core busy, and each of its players another."""
-    return max(1, min(_MOST_AT_ONCE, (psutil.cpu_count() or 1) // (1 + settings.env_settings.num_envs)))
+    return max(1, min(_MOST_AT_ONCE, CORES // (1 + settings.env_settings.num_envs)))
 
 
 def _with_own_opponent(plan: Plan, workers: Workers, seed: int) -> Plan:

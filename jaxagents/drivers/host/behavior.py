@@ -69,6 +69,7 @@ class HostBehavior:
             self.learning = OnPolicyLearning(behavior, self._collector, peers)
         else:
             self.learning = ReplayLearning(behavior, self._collector, peers, session.folder)
+        session.after_saving(self.learning.rehearsal.end)
         key = behavior.key("act", per_host=True)
         self._actor = HostActor(behavior.algorithm, key, session.acting_devices, behavior.name)
         engine = session.settings.engine_settings

@@ -32,7 +32,7 @@ class HostLearning(abc.ABC):
         self._peers = peers
         self._background = Background("learning")
         self._abandoned = threading.Event()
-        self._rehearsal = Rehearsal()
+        self.rehearsal = Rehearsal()
         self._may_rehearse = behavior.training and peers.size == 1
         self._compiled_mates = 0
 
@@ -80,10 +80,10 @@ class HostLearning(abc.ABC):
         """Finishes the round in progress, and begins the next if it is due. Until the first, it may rehearse."""
         if self._would_update(closed_rows):
             self._may_rehearse = False
-            self._rehearsal.end()
+            self.rehearsal.end()
         elif self._rehearsal_is_due:
             self._may_rehearse = False
-            self._rehearsal.start(self._rehearsal_job())
+            self.rehearsal.start(self._rehearsal_job())
             if not self._round_needs_attention(closed_rows):
                 return
         self._background.finish()
@@ -105,12 +105,11 @@ class HostLearning(abc.ABC):
 
     def finish(self) -> None:
         """Waits for the round in progress, if there is one, and takes it in."""
-        self._rehearsal.end()
         self._background.finish()
 
     def abandon(self) -> None:
         """Ends any job at its next block."""
-        self._rehearsal.ended.set()
+        self.rehearsal.ended.set()
         self._abandoned.set()
 
     def _round_needs_attention(self, closed_rows: int) -> bool:

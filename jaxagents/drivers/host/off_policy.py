@@ -137,7 +137,7 @@ class ReplayLearning(HostLearning):
         held = Replay(store, blank.rows.size, length)
         held.add(blank)
         generator = behavior.generator("rehearse")
-        replay = _RehearsedReplay(behavior, store, blank, self._peers, self._rehearsal.ended, held, generator)
+        replay = _RehearsedReplay(behavior, store, blank, self._peers, self.rehearsal.ended, held, generator)
         state = behavior.learner.state
 
         def job() -> None:

@@ -139,7 +139,7 @@ class OnPolicyLearning(HostLearning):
         headroom = self._collector.most_closed_at_once
         sizes = PaddedSizes(schedule.sequence_length)  # A wrong guess must not change the real round's.
         sizes.rows_for(schedule.buffer_size + 1, headroom)
-        buffer = _RehearsedBuffer(behavior, store, blank, self._peers, self._rehearsal.ended, sizes, headroom)
+        buffer = _RehearsedBuffer(behavior, store, blank, self._peers, self.rehearsal.ended, sizes, headroom)
         return functools.partial(on_policy_round, behavior.algorithm, schedule, behavior.learner.state, buffer)
 
     def _would_update(self, closed_rows: int) -> bool:

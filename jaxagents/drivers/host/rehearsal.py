@@ -21,7 +21,7 @@ class Rehearsal:
 
     def start(self, blank_round: Callable[[], object]) -> None:
         def job() -> None:
-            # Any fault will come up again in the real round, which reports it.
+            # A fault in the user's code will come up again in the real round, which reports it.
             with contextlib.suppress(Exception, KeyboardInterrupt):
                 blank_round()
 
@@ -31,7 +31,7 @@ class Rehearsal:
         self._background.finish()
 
     def end(self) -> None:
-        """Waits only for the program that is being compiled, so that the real round does not compile it too."""
+        """Waits only for the program that is being compiled, which cannot be interrupted."""
         self.ended.set()
         self.wait()
 

@@ -9,11 +9,10 @@ from gymnasium import spaces
 
 from jaxagents.env.base_env import DecisionSteps, Steps, TerminalSteps
 from jaxagents.errors import ConfigError
-from jaxagents.specs import ActionSpec, BehaviorSpec, DimensionProperty, ObservationSpec
+from jaxagents.specs import IMAGE_AXES, ActionSpec, BehaviorSpec, ObservationSpec
 
 _MASK = "action_mask"
 _NO_BOUND = np.float64(1e30)  # Many environments write the largest float for infinity.
-_IMAGE = (DimensionProperty.NONE, *[DimensionProperty.TRANSLATIONAL_EQUIVARIANCE] * 2)
 
 
 class Sighting(NamedTuple):
@@ -111,7 +110,7 @@ def _channels_first(space: Any, value: Any) -> np.ndarray | None:
 
 def _sensor(name: str, space: Any) -> ObservationSpec:
     if (image := _channels_first(space, np.zeros(space.shape))) is not None:
-        return ObservationSpec(image.shape, _IMAGE, name=name, compressed=True)
+        return ObservationSpec(image.shape, IMAGE_AXES, name=name, compressed=True)
     return ObservationSpec((spaces.flatdim(space),), name=name)
 
 

@@ -9,12 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxagents.env.task import Outcome, Task, Values, View, vector_sensor
-from jaxagents.specs import ActionSpec, ActionTuple, BehaviorSpec, DimensionProperty, ObservationSpec, ObservationType
+from jaxagents.specs import (
+    IMAGE_AXES,
+    ActionSpec,
+    ActionTuple,
+    BehaviorSpec,
+    ObservationSpec,
+    ObservationType,
+)
 
 NAME = "GridWorld?team=0"
 SIDE, CELL_PIXELS, MAX_DECISIONS = 4, 5, 30
 MOVES = np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)], np.int32)
-_IMAGE = (DimensionProperty.NONE, *[DimensionProperty.TRANSLATIONAL_EQUIVARIANCE] * 2)
 
 
 class GridState(NamedTuple):
@@ -31,7 +37,7 @@ class GridWorld(Task):
     behaviors: ClassVar = {
         NAME: BehaviorSpec(
             [
-                ObservationSpec((3, *[SIDE * CELL_PIXELS] * 2), _IMAGE, name="Camera", compressed=True),
+                ObservationSpec((3, *[SIDE * CELL_PIXELS] * 2), IMAGE_AXES, name="Camera", compressed=True),
                 vector_sensor(2, "Goal", ObservationType.GOAL_SIGNAL),
             ],
             ActionSpec.create_discrete([len(MOVES)]),

@@ -56,13 +56,13 @@ class Inbox(Generic[Request]):
 
     def take(self, timeout: float) -> list[Request]:
         """Returns all that is waiting, after at most `timeout` seconds."""
-        started = time.monotonic()
+        started = time.perf_counter()  # On Windows, `monotonic` may tick only every 16 ms.
         busy_seconds = _BUSY_SECONDS if self._should_stay_awake() else 0
         self._reader = threading.get_ident()
         self._read(0 if self._requests or busy_seconds else timeout)
-        while not self._requests and (waited := time.monotonic() - started) < timeout:
+        while not self._requests and (waited := time.perf_counter() - started) < timeout:
             self._read(0 if waited < busy_seconds else timeout - waited)
-        self._latest_wait = time.monotonic() - started
+        self._latest_wait = time.perf_counter() - started
         return [self._requests.popleft() for _ in range(len(self._requests))]
 
     def catch_up(self) -> None:

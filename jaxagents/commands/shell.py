@@ -25,6 +25,8 @@ from jaxagents.log import logger
 from jaxagents.runtime.process import dispatch_inline, give_back_compiler_memory
 from jaxagents.runtime.stop_request import ctrl_c_kills
 
+_INTERRUPTED = 130
+
 
 def ranged(kind: type, low: float, high: float = math.inf) -> Callable[[str], Any]:
     """A type for argparse: a number from `low` to before `high`."""
@@ -120,5 +122,20 @@ def command(*, debug: bool = False) -> Iterator[None]:
     except MemoryError:
         logger.error("Memory has run out. Lower buffer_size or --num-envs, or use smaller sensors.")
         sys.exit(1)
-    except KeyboardInterrupt:
-        sys.exit(130)
+    except KeyboardInterrupt as interruption:
+        if _passed_through_jax(interruption):
+            _exit_at_once(_INTERRUPTED)
+        sys.exit(_INTERRUPTED)
+
+
+def _passed_through_jax(error: BaseException) -> bool:
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(module.startswith("jax.") for module in modules)
+
+
+def _exit_at_once(status: int) -> None:
+    """An interrupted compilation goes on in a thread of JAX's. An orderly exit would wait for it, and then crash."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):  # It may have been closed.
+            stream.flush()
+    os._exit(status)

@@ -36,7 +36,8 @@ def advice(shares: Shares, *, could_thread: bool, editor: bool, in_process: bool
         network = "A GPU, a smaller network" if on_cpu else "A smaller network"
         return f"{network} or a larger batch_size would help most."
     if shares.acting == max(shares):
-        return "More areas in the scene would help most, since one call acts for all of their agents."
+        more = "copies of the environment" if in_process else "areas in the scene"
+        return f"More {more} would help most, since one call acts for all of their agents."
     if in_process:
         return "Only a faster environment would help much."
     how = "a build, and a larger --num-envs" if editor else "a larger --num-envs"

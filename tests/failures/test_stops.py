@@ -1,8 +1,12 @@
 """Signals, kills, full disks and rivals."""
 
 import errno
+import itertools
 import os
 import signal
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -113,3 +117,19 @@ def test_a_run_id_stays_inside_the_results_folder(run_id):
     with pytest.raises(JaxAgentsError, match=r"run.id"):
         jaxagents.learn(config(), "builtin:Basic", run_id=run_id)
     assert not list(Path().iterdir())
+
+
+@posix_only
+@pytest.mark.slow
+def test_a_second_ctrl_c_in_a_compilation_saves_and_exits_without_a_crash(monkeypatch):
+    monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "false")
+    monkeypatch.setenv("JAX_LOG_COMPILES", "true")
+    command = [sys.executable, "-m", "jaxagents.train", "--env", "builtin:DungeonEscape"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as running:
+        lowered = (line for line in running.stderr if "MLIR module conversion jit(_run)" in line)
+        assert len(list(itertools.islice(lowered, 2))) == 2  # The task's start, and then its rollout with the update.
+        for _ in range(2):
+            time.sleep(0.5)
+            running.send_signal(signal.SIGINT)
+        running.communicate(timeout=120)
+    assert running.returncode == 130 and Path("results/ppo/DungeonEscape.onnx").exists()

@@ -304,6 +304,7 @@ def test_a_part_inside_another_is_counted_once(monkeypatch):
         ((0.05, 0.05, 0.9), {}, "A GPU"),
         ((0.05, 0.05, 0.9), {"on_cpu": False}, "A smaller network"),
         ((0.3, 0.6, 0.1), {}, "More areas"),
+        ((0.3, 0.6, 0.1), {"in_process": True}, "More copies"),
         ((0.8, 0.1, 0.1), {}, "More players would help most (a larger --num-envs)"),
         ((0.8, 0.1, 0.1), {"editor": True}, "(a build, and a larger --num-envs)"),
         ((0.8, 0.1, 0.1), {"in_process": True}, "faster environment"),

@@ -1,5 +1,6 @@
 """What all trials of a study have in common, and the job of each."""
 
+import functools
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -41,11 +42,11 @@ class Plan:
         with silenced():
             return load_settings(self.config, {**flags, "set": as_mapping(flags.get("set")) | own})
 
-    @property
+    @functools.cached_property
     def folder(self) -> Path:
         return run_folder(self.settings({}).checkpoint_settings).path
 
-    @property
+    @functools.cached_property
     def space(self) -> Space:
         return self.settings({}).tune or usual_space(self.chosen)
 
